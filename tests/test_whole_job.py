@@ -20,6 +20,11 @@ RUN_IN_FULL = [
     "padded_by_hand",
     "padded_in_accumulation",
     "padded_in_short_epochs",
+    "varied_and_rescaled",
+    "varied_and_rescaled_in_epochs",
+    "varied_and_rescaled_in_accumulation",
+    "varied_and_rescaled_where_drawn",
+    "rescaled_with_varied_validation",
 ]
 NAMED = [
     name
@@ -133,18 +138,22 @@ def test_the_long_sample_is_found_and_run(check):
     assert "batch 2,222 of Texts" in result.findings[0].text
 
 
-@pytest.mark.parametrize("index", [3, 19], ids=["before any jump", "last"])
-def test_a_long_sample_is_named_wherever_it_lies(check, index):
+@pytest.mark.parametrize(
+    ("index", "ahead"), [(3, 0), (19, 0), (12, 1)], ids=["before any jump", "last", "prefetched"]
+)
+def test_a_long_sample_is_named_wherever_it_lies(check, index, ahead):
     result = check(
         TRAIN
         + f"""
         samples = [torch.empty(64, 256)] * 20
         samples[{index}] = torch.empty(200_000, 256)
+        waiting = [samples[0]] * {ahead}
         for batch in torch.utils.data.DataLoader(samples):
-            train(batch)
+            waiting.append(batch)
+            train(waiting.pop(0))
         """
     )
-    assert (result.findings[0].kind, result.findings[0].step) == ("long-sample", index)
+    assert (result.findings[0].kind, result.findings[0].step) == ("long-sample", index + ahead)
     assert f"batch {index} of list, shaped [[1, 200000, 256]]" in result.findings[0].text
 
 

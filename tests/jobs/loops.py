@@ -515,6 +515,104 @@ def padded_in_short_epochs():
             optimizer.step()
 
 
+def _varied_loader(batches):
+    lengths = random.Random(1).choices(range(40, 64), k=batches)
+    return DataLoader([torch.ones(length, 256) for length in lengths], batch_size=None)
+
+
+def _rescaled(batch, rows):
+    return torch.empty(len(batch) + next(rows), 256)
+
+
+def varied_batches():
+    for step, batch in enumerate(_varied_loader(N)):
+        train(batch.repeat(10_000, 1) if step == 444 else batch)
+
+
+def varied_and_rescaled():
+    rows = _drawn_rows()
+    for batch in _varied_loader(N // 2):
+        train(_rescaled(batch, rows))
+
+
+def varied_and_rescaled_in_epochs():
+    rows, data = _drawn_rows(), _varied_loader(6)
+    for _ in range(N // 12):
+        for batch in data:
+            train(_rescaled(batch, rows))
+
+
+def varied_and_rescaled_in_accumulation():
+    rows, data = _drawn_rows(), iter(_varied_loader(N))
+    for _ in range(N // 4):
+        for batch in [next(data), next(data)]:
+            backward(_rescaled(batch, rows))
+        optimizer.step()
+
+
+def varied_and_rescaled_where_drawn():
+    rows, data = _drawn_rows(), iter(_varied_loader(N))
+    for _ in range(N // 8):
+        for _ in range(3):
+            backward(_rescaled(next(data), rows))
+        optimizer.step()
+
+
+def varied_where_drawn():
+    data = iter(_varied_loader(3 * N))
+    for step in range(N):
+        for _ in range(3):
+            backward(next(data))
+        optimizer.step()
+        take(900 if step == 444 else 0)
+
+
+def long_sample_after_gradients():
+    lengths = random.Random(1).choices(range(40, 64), k=2 * N)
+    lengths[40] = lengths[701] = 200_000
+    data = iter(DataLoader([torch.empty(length, 256) for length in lengths], batch_size=None))
+    for _ in range(N):
+        gradients = []
+        for batch in [next(data), next(data)]:
+            backward(batch)
+            gradients = gradients or [take(300)]
+        optimizer.step()
+
+
+def varied_with_a_count_and_a_length():
+    def batches():
+        for step, batch in enumerate(_varied_loader(N).dataset):
+            yield step, {"length": len(batch), "rows": batch}
+
+    for step, batch in batches():
+        train(batch.pop("rows").view(batch["length"], 256))
+        take(900 if step == 444 else 0)
+
+
+def varied_in_epochs():
+    data = _varied_loader(10)
+    for epoch in range(N // 10):
+        for batch in data:
+            train(batch.repeat(10_000, 1) if epoch == 44 else batch)
+
+
+def varied_in_accumulation():
+    data = iter(_varied_loader(2 * N))
+    for step in range(N):
+        for batch in [next(data), next(data)]:
+            backward(batch)
+        optimizer.step()
+        take(900 if step == 444 else 0)
+
+
+def rescaled_with_varied_validation():
+    rows, data = _drawn_rows(), _varied_loader(3)
+    for step in range(N // 2):
+        train(torch.empty(next(rows), 256))
+        for batch in data if step % 50 == 3 else ():
+            backward(batch)
+
+
 def generated(seed):
     choose = random.Random(seed)
 

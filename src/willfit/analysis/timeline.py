@@ -72,13 +72,13 @@ def _late_peak(usage: Usage, grown: int) -> Iterator[Remark]:
 
 
 def _largest_batch_at(stage: Stage, position: int) -> str | None:
-    """If that step ran one."""
+    """If that step drew one, or the step before did, as a prefetcher does."""
     earlier = [(drawn, batch) for drawn, batch in stage.largest_batches if drawn <= position]
     if not earlier:
         return None
     drawn, batch = earlier[-1]
     first_use = next(at for at in range(drawn, position + 1) if stage.events[at] > 0)
-    return batch if step_at(stage, first_use) == step_at(stage, position) else None
+    return batch if step_at(stage, position) - step_at(stage, first_use) <= 1 else None
 
 
 def _growth(usage: Usage) -> _Growth | None:

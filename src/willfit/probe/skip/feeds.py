@@ -8,8 +8,8 @@ from collections import deque
 from typing import Any, Hashable, Iterator, NamedTuple
 
 from ..session import Session
-from .data import Data
-from .items import NOTHING, Bulk, larger
+from .data import Data, settings_of_batches
+from .items import Bulk
 from .peers import Agree
 
 
@@ -25,8 +25,10 @@ class Feed(ABC):
     def __init__(self, session: Session, data: Data) -> None:
         self._session, self.data = session, data
         self.waiting: deque[Batch] = deque()  # drawn for a jump, and not passed over
-        self.stand_in: Batch | None = None  # to be run in place of the next
-        self._most_given = NOTHING
+        self.stand_ins: list[Batch] = []  # to be run in place of the next ones
+        self.to_control: list[Hashable] = []  # the settings of those that the control may replace
+        self._sizes_given: list[Bulk] = []
+        self._credited: dict[Hashable, int] = {}  # how many of them, to each loop
         self._has_ended = False
 
     @property
@@ -63,12 +65,22 @@ class Feed(ABC):
 
     def give(self) -> Any:
         batch = self.waiting.popleft() if self.waiting else self._next()
-        if self.stand_in and self.given != self.length:
-            batch, self.stand_in = self.stand_in, None
+        self.data.other_batches += 1
+        substitute = None if self.given == self.length else self._substitute_for(batch)
+        if substitute:
+            content = self.data.numbering.carry(batch.content, substitute.content)
+            batch = substitute._replace(content=content)
         if self.data.stands_out(batch.size):
             self._session.write("largest-batch", self._describe(batch))
-        self._most_given = larger(self._most_given, batch.size)
+        self._sizes_given.append(batch.size)
         return batch.content
+
+    def _substitute_for(self, batch: Batch) -> Batch | None:
+        if self.stand_ins:
+            return self.stand_ins.pop()
+        control = self.data.control_for(batch, self.to_control.pop(0)) if self.to_control else None
+        self.data.other_batches -= bool(control)
+        return Batch(*control) if control else None
 
     def _describe(self, batch: Batch) -> str:
         return self.data.describe(batch.content, batch.number)
@@ -89,12 +101,22 @@ class Feed(ABC):
         self.waiting.clear()
         self._has_ended = False
 
-    def credit(self, setting: Hashable) -> bool:
-        """Count what was given as run. Returns whether nothing as large had been."""
-        size, self._most_given = self._most_given, NOTHING
-        is_record = self.data.exceeds_all_run(size)
-        self.data.ran(size, setting)
-        return is_record
+    def credit(self, loop: Hashable, setting: Hashable) -> bool:
+        """Count what was given as run. Returns whether the loop had run nothing as large."""
+        sizes = self._sizes_given[self._credited.get(loop, 0) :]
+        self._credited[loop] = len(self._sizes_given)
+        for size, each in zip(sizes, settings_of_batches(setting, len(sizes))):
+            self.data.ran(size, each)
+        return sum(map(self.data.ran, sizes, settings_of_batches(loop, len(sizes)))) > 0
+
+    def give_largest(self, count: int, setting: Hashable) -> bool:
+        """In place of an iteration's batches, unless it has been run in this setting."""
+        for each in settings_of_batches(setting, count):
+            if self.data.largest_not_run(each):
+                copies = (self.data.largest_not_run(each) for _ in range(count))
+                self.stand_ins = [Batch(*largest) for largest in copies if largest]
+                return True
+        return False
 
     def may_pass(self, count: int, setting: Hashable) -> bool:
         """Whether the next batches, which then wait, are no larger than what has been run."""
@@ -104,8 +126,8 @@ class Feed(ABC):
                 self.waiting.append(self._next())
         except StopIteration:
             return False
-        sizes = (self.waiting[index].size for index in range(count))
-        return not any(self.data.exceeds_all_run(size, setting) for size in sizes)
+        sizes = (batch.size for batch in self.waiting)
+        return not any(map(self.data.exceeds_all_run, sizes, settings_of_batches(setting, count)))
 
     def pass_blindly(self, count: int) -> None:
         self.data.was_skipped = True

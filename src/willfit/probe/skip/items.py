@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from functools import reduce
 from typing import Any, Callable, Hashable, Iterator, Mapping, Tuple
@@ -49,6 +50,15 @@ def any_part(item: Any, test: Callable[[Any], bool], depth: int = _DEPTH - 1) ->
     is_group = depth and isinstance(item, (Mapping, list, tuple))
     parts = _parts(item) if is_group else ()
     return test(item) or any(any_part(part, test, depth - 1) for part in parts)
+
+
+def copy_of(item: Any, depth: int = _DEPTH) -> Any:
+    """Scripts change their batches, as by popping the labels."""
+    if depth and type(item) in (list, tuple):
+        return type(item)(copy_of(part, depth - 1) for part in item)
+    if depth and type(item) is dict:
+        return {key: copy_of(part, depth - 1) for key, part in item.items()}
+    return copy.copy(item)
 
 
 def bulk(item: Any) -> Bulk:

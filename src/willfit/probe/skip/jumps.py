@@ -10,11 +10,12 @@ from typing import Hashable, NamedTuple
 from ..record.steps import Steps
 from ..session import Session
 from .counters import Counter
+from .data import settings_of_batches
 from .framework import Framework
 from .growth import ITERATIONS_TO_TRUST
 from .iterators import FARTHEST_JUMP
 from .loop import Loop
-from .sources import Sources, Used, feeds_to_draw, move_on, room_in
+from .sources import Sources, Used, feeds_to_draw, move_on, room_in, varied_feeds
 from .trends import Trend
 
 _SHORTEST_JUMP = 3
@@ -39,7 +40,9 @@ class Jumps:
     def consider(self, loop: Loop, frame: FrameType) -> None:
         peak = self.allocated.value + loop.likeness.peak
         readings = self._read_counters(loop)
-        used = self.sources.sample(loop, next(loop.settings_from(loop.clock)))
+        setting = next(loop.settings_from(loop.clock))
+        used = self.sources.sample(loop, setting)
+        _read_control(loop, setting)
         is_stale = self.sources.watch_items(frame, (loop.statement, id(frame.f_code)), loop, used)
         steps = loop.sample("steps", self._steps.number)
         loop.growth.sample(loop.clock, self.allocated.value)
@@ -52,6 +55,10 @@ class Jumps:
             has_keeper = bool(loop.growth.streak and self._keeping_counters())
             count = loop.growth.limit(count, peak, has_keeper)
         count *= count >= (1 if loop.skipped or loop.children else _SHORTEST_JUMP)
+        for each in loop.loops_to_control() if count else ():
+            each.likeness.control.is_running, count = True, 0
+        if loop.likeness.control.is_running:
+            self._give_control(loop, used)
         feeds = feeds_to_draw(used, is_endless) if count else {}
         agree = self._framework.peers.agreement_on(loop)
         count, all_look, has_end = agree("jump", count, bool(feeds), not is_endless)
@@ -63,6 +70,12 @@ class Jumps:
             self._jump(loop, count, readings, steps)
             loop.growth.carry(count)
         self._framework.datasets.report()
+
+    def _give_control(self, loop: Loop, used: list[Used]) -> None:
+        self._steps.has_skipped = True  # it takes the place of real batches
+        setting = next(loop.settings_from(loop.clock + 1))
+        for feed, rate in varied_feeds(used).items():
+            feed.to_control = settings_of_batches(setting, rate)
 
     def _repeats_ahead(
         self, loop: Loop, readings: list[Reading], used: list[Used], steps: Trend
@@ -135,6 +148,13 @@ class Jumps:
             self._session.write("note", "varied-shapes", 0, "")
         self._session.write("skip", count, max(0, skipped))
         self._steps.skip(max(0, skipped))
+
+
+def _read_control(loop: Loop, setting: Hashable) -> None:
+    likeness = loop.likeness
+    if likeness.control.is_running:
+        others = sum(data.other_batches for data in loop.varied_data)
+        likeness.control.observe(setting, others, likeness.sum_of_sizes, likeness.peak)
 
 
 def _may_jump(loop: Loop) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 
+from .control import Control
+
 _ALIKE_IN_A_ROW = 4
 _ALIKE_FOR_EACH_VARIANT = 4
 _CALM_FOR_EACH_UPSET = 3  # a loop of one iteration is found unlike only every third time
@@ -20,6 +22,8 @@ class Likeness:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
         self.peak = 0  # of this iteration, over what it began with
         self.has_varied_data = False
+        self.control = Control()
+        self._requests_inside: set[int] = set()
         self._sizes: set[int] = set()
         self._patterns: set[frozenset[int]] = set()
         self._peaks: list[int] = []
@@ -44,6 +48,15 @@ class Likeness:
         return frozenset(size for size in self.requests if size >= _NEGLIGIBLE * self.peak)
 
     @property
+    def sum_of_sizes(self) -> int:
+        return sum(self.requests | self._requests_inside)
+
+    @property
+    def _follows_data(self) -> bool:
+        """Its batches vary, and explain whatever else does, here and in the loops inside."""
+        return self.has_varied_data and not self.control.has_failed
+
+    @property
     def is_new_pattern(self) -> bool:
         return self._pattern not in self._patterns
 
@@ -58,7 +71,7 @@ class Likeness:
     def close_iteration(self, is_repeat: bool) -> bool:
         """Returns whether it was unlike others of its phase: by chance, or the model changed."""
         is_higher = self.is_higher
-        is_unlike = is_repeat and (is_higher or (self.is_new_pattern and not self.has_varied_data))
+        is_unlike = is_repeat and (is_higher or (self.is_new_pattern and not self._follows_data))
         is_other_peak = all(
             not peak / _NOTABLY <= self.peak <= peak * _NOTABLY for peak in self._peaks
         )
@@ -83,10 +96,13 @@ class Likeness:
         self._unanswered = max(0, min(self._unanswered + (1 if is_new else -1), _ALIKE_IN_A_ROW))
         self._upsets_inside += self._is_upset_inside
         self._calm_inside = 0 if self._is_upset_inside else self._calm_inside + 1
-        if self._outer and not self._is_level:
+        if self._outer:
+            self._outer._requests_inside |= self.requests | self._requests_inside
+        if self._outer and not (self._is_level or self._follows_data):
             self._outer._is_new_inside |= is_new
             self._outer._is_upset_inside |= is_unlike or self._is_upset_inside
         self._is_new_inside = self._is_upset_inside = False
+        self._requests_inside = set()
 
     @property
     def was_just_upset(self) -> bool:
@@ -94,6 +110,8 @@ class Likeness:
 
     @property
     def is_steady(self) -> bool:
+        if self.control.has_failed:
+            return self._is_level
         if self.has_varied_data:
             return self._no_higher >= _NO_HIGHER_IN_A_ROW and not self._excused
         is_calm = self._calm_inside >= _CALM_FOR_EACH_UPSET * self._upsets_inside
@@ -102,7 +120,7 @@ class Likeness:
 
     @property
     def has_varied_shapes(self) -> bool:
-        varies_inside = self._upsets_inside >= _UNRULY_PATTERNS and not self.has_varied_data
+        varies_inside = self._upsets_inside >= _UNRULY_PATTERNS and not self._follows_data
         return self._is_unruly or varies_inside
 
     @property

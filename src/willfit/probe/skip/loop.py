@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, Hashable, Iterator
 
 from .conditions import Condition
+from .data import Data
 from .formulas import Formula
 from .growth import Growth
 from .likeness import Likeness
@@ -26,6 +27,7 @@ class Loop:
         self.trends: dict[Hashable, Trend] = {}  # of counters and iterators
         self.refills: Counter[Hashable] = Counter()  # of iterators, while this loop went on
         self.positions: dict[Hashable, int] = {}  # of iterators, in this run
+        self.varied_data: set[Data] = set()  # that it draws from
         self.clock = self.skipped = self.real_iterations = self.next_try = self.run_began = 0
         self.surprised = self.was_surprised = self.is_open = self.ran_new_line = False
         self.allocations_before = self.steps_before = self.first_forced = 0
@@ -104,7 +106,25 @@ class Loop:
             return False
         if any(condition.picks_at_random for condition in self.phases.conditions.values()):
             return False
+        if any(child.likeness.control.has_failed for child in self._sharing_data):
+            return False
         return self.likeness.is_steady
+
+    @property
+    def _sharing_data(self) -> list[Loop]:
+        return [child for child in self.children if child.varied_data & self.varied_data]
+
+    def loops_to_control(self) -> list[Loop]:
+        """Those whose varied batches a jump would skip, but for short evaluations inside."""
+        shared = self._sharing_data
+        training = [
+            each
+            for each, clock in self.children.items()
+            if clock.slope >= 1 and "steps" in each.trends and each.trends["steps"].moves
+        ]
+        inner = [loop for each in {*shared, *training} for loop in each.loops_to_control()]
+        is_due = self.varied_data and not shared and not self.likeness.control.is_over
+        return [self, *inner] if is_due else inner
 
     def settings_from(self, clock: int) -> Iterator[Hashable]:
         """For each iteration, all that may change what a batch of one size costs in it."""

@@ -9,7 +9,7 @@ from typing import Hashable, Iterator, NamedTuple, Union
 from ..frames import replace_loop_iterator
 from ..record.steps import Steps
 from ..session import Session
-from .feeds import Batch, Feed, look_through
+from .feeds import Feed, look_through
 from .framework import Framework
 from .generators import GeneratorFeed
 from .iterators import Plain
@@ -49,8 +49,11 @@ class Sources:
             if trend.slope > 0 or (last is not None and given != last):
                 used.append(Used(name, source, trend, loop.refills[name] >= _REFILLS_TO_IGNORE))
             if isinstance(source, Feed) and source.can_look and given != last:
-                loop.likeness.has_varied_data |= source.data.varies
-                if source.credit(setting) and source.data.varies:
+                if source.data.varies and last is not None:  # else an outer loop may have drawn
+                    loop.varied_data.add(source.data)
+                    loop.likeness.has_varied_data = True
+                is_record = source.credit(loop, setting)
+                if is_record and source.data.varies:
                     loop.likeness.expect_higher_peak()
         return used
 
@@ -80,11 +83,20 @@ def _title(iterator: object) -> str:
     return next((name for name in reversed(path) if not name.startswith(("__", "<"))), "a loop")
 
 
+def varied_feeds(used: list[Used]) -> dict[Feed, int]:
+    """With the batches that an iteration takes of each."""
+    return {
+        each.source: max(1, round(each.trend.slope))
+        for each in used
+        if isinstance(each.source, Feed) and each.source.can_look and each.source.data.varies
+    }
+
+
 def room_in(used: Used) -> int | None:
     """In iterations. None if no end is in sight."""
     if used.goes_round:
         return None
-    if used.trend.slope <= 0 or used.trend.is_erratic or getattr(used.source, "stand_in", None):
+    if used.trend.slope <= 0 or used.trend.is_erratic or getattr(used.source, "stand_ins", None):
         return 0
     room = used.source.room()
     return None if room is None else int(room / used.trend.slope)
@@ -130,13 +142,9 @@ def move_on(
 
 def _until_largest_is_due(used: list[Used], most: int, settings: Iterator[Hashable]) -> int:
     """Undrawn batches may be as large as any, so each phase must have had the largest."""
-    feeds = [each.source for each in used if isinstance(each.source, Feed)]
-    feeds = [feed for feed in feeds if feed.can_look and feed.data.varies]
+    feeds = varied_feeds(used)
     ahead = itertools.islice(settings, min(most, _SETTINGS_TO_FILL) if feeds else 0)
     for count, setting in enumerate(ahead):
-        for feed in feeds:
-            largest = feed.data.largest_not_run(setting)
-            if largest:
-                feed.stand_in = Batch(*largest)
-                return count
+        if any(feed.give_largest(rate, setting) for feed, rate in feeds.items()):
+            return count
     return most

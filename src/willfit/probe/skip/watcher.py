@@ -158,7 +158,6 @@ class Watcher:
             loop.phases.ended_loop()
         if self.running:
             self.running[-1][0].surprised |= loop.was_surprised
-            self.running[-1][0].likeness.has_varied_data |= loop.likeness.has_varied_data
         self.framework.datasets.report()
 
     def meet_new(self, statement: Statement) -> None:
