@@ -60,7 +60,8 @@ def outcome(fixes: Fixes) -> str:
     if check.verdict == "fits":
         return ""
     if verified := sum(plan.verified for plan in here):
-        return f"{counted(verified, 'way')} to fit, verified on the whole job:"
+        card = " on this card" if len(here) < len(fixes.plans) else ""
+        return f"{counted(verified, 'way')} to fit{card}, verified on the whole job:"
     if here:
         return "These seem to fit, but could not be verified:"
     if not fixes.complete and fixes.trials > 1:

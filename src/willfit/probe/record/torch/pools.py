@@ -6,13 +6,13 @@ code uses it. torch.compile's CUDA graphs do all of this through the same calls.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import weakref
 from typing import Any, Callable, Tuple
 
 import torch
 
+from ...patching import wrap
 from ...process import let_autograd_finish
 from ...session import Session
 
@@ -115,12 +115,7 @@ def _patch(
     before: Callable[..., None] | None = None,
     after: Callable[..., None] | None = None,
 ) -> None:
-    original = getattr(owner, name, None)
-    if original is None:  # releases differ in which of these they have
-        return
-
-    @functools.wraps(original)
-    def patched(*arguments: object, **options: object) -> object:
+    def around(original: Callable[..., object], *arguments: object, **options: object) -> object:
         if before:
             before(*arguments, **options)
         result = original(*arguments, **options)
@@ -128,4 +123,5 @@ def _patch(
             after(*arguments, **options)
         return result
 
-    setattr(owner, name, patched)
+    if hasattr(owner, name):  # releases differ in which of these they have
+        wrap(owner, name, around)
