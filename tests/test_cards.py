@@ -45,8 +45,8 @@ def test_capacity_rule_is_safe_and_close_on_sighted_cards() -> None:
         card = entry.card
         rule = estimate_capacity(entry.nominal_gb * GIB, card.compute_capability, card.category)
         # The GH200 keeps back more than any other card.
-        if card.name != "GH200":
-            assert 0.95 * card.capacity_bytes <= rule <= card.capacity_bytes, card
+        most = 1.0035 if card.name == "GH200" else 1
+        assert 0.95 <= rule / card.capacity_bytes <= most, card
 
 
 def test_context_rule_covers_sighted_cards() -> None:
@@ -54,7 +54,7 @@ def test_context_rule_covers_sighted_cards() -> None:
         typical, low, high = estimate_context(card.compute_capability, card.multiprocessors)
         assert low <= card.context_range_bytes[0], card
         assert card.context_bytes <= high, card
-        assert typical == pytest.approx(card.context_bytes, rel=0.1), card
+        assert typical == pytest.approx(card.context_bytes, rel=0.08), card
 
 
 def test_t4_has_its_measured_figures() -> None:

@@ -1,8 +1,11 @@
 """Read the table of measurements."""
 
 import csv
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+_INFERRED = re.compile(r"zero_grad=\w+\(inferred\)")
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,16 @@ class Row:
         return "xmem-cnn" if self.task == "image-classification" else "xmem-transformer"
 
 
-def read(path: Path, sources: list[str]) -> list[Row]:
+def read(path: Path, sources: list[str], zero_grad: str | None = None) -> list[Row]:
+    """With `zero_grad`, only the rows that do not record its place, and with it in that one."""
     with path.open(newline="", encoding="utf-8") as file:
         table = [cells for cells in csv.DictReader(file) if cells["source"] in sources]
+    if zero_grad:
+        table = [
+            cells | {"options": _INFERRED.sub(f"zero_grad={zero_grad}", cells["options"])}
+            for cells in table
+            if _INFERRED.search(cells["options"])
+        ]
     return [_row(part) for cells in table for part in _runs_of(cells)]
 
 

@@ -41,6 +41,11 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help="measurements to use in place of the bundled ones",
     )
+    parser.add_argument(
+        "--zero-grad",
+        choices=["before_forward", "before_backward"],
+        help="run only the rows that do not record where gradients were cleared, with this place",
+    )
     args = parser.parse_args()
     if args.jobs < 1:
         parser.error("--jobs must be at least 1")
@@ -74,7 +79,7 @@ def show_progress(position: str, workload: workloads.Workload, outcome: check.Ou
 def main() -> int:
     args = parse_arguments()
     sources = args.source or list(workloads.SOURCES)
-    measurements = rows.read(args.rows, sources)
+    measurements = rows.read(args.rows, sources, args.zero_grad)
     if not measurements:
         sys.exit(f"{args.rows} has no rows from {', '.join(sources)}")
     measurements.sort(key=lambda row: (sources.index(row.source), row.metric))

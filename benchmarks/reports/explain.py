@@ -1,7 +1,8 @@
-"""Time `willfit explain` on a short log and on logs of 1 GB. Exits with 1 if it misses a target."""
+"""Time `willfit explain` on a short log, logs of 1 GB and a snapshot. Exits with 1 on a miss."""
 
 import json
 import os
+import pickle
 import random
 import statistics
 import subprocess
@@ -47,6 +48,21 @@ def write_long_log(path: Path, noise: str, encoding: str) -> None:
         file.writelines([megabyte] * 500)
 
 
+def write_snapshot(path: Path, entries: int) -> None:
+    """Steps of 50 tensors fill a card, and the last one fails."""
+    size, frames = 100 << 20, [{"filename": "trainer.py", "line": 412, "name": "train"}]
+
+    def entry(action: str, index: int) -> dict[str, object]:
+        return {"action": action, "addr": index * size, "size": size, "stream": 0, "frames": frames}
+
+    actions = ["alloc", "free_requested", "free_completed"]
+    steps = actions * (entries // 150)
+    trace = [entry(each, n) for each in ["segment_alloc", *steps, "alloc"] for n in range(1, 51)]
+    trace.append(entry("oom", 0) | {"device_free": 0})
+    segments = [{"address": n * size, "total_size": size, "blocks": []} for n in range(1, 51)]
+    path.write_bytes(pickle.dumps({"segments": segments, "device_traces": [trace]}))
+
+
 def main() -> None:
     runs = [explain(SHORT) for _ in range(12)][1:]
     seconds, cpu, _ = map(statistics.median, zip(*runs, strict=True))
@@ -58,6 +74,11 @@ def main() -> None:
             seconds, cpu, megabytes = explain(Path(folder, "log"))
             print(f"1 GB of {name}: {seconds:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB")
             missed |= seconds > LONG_SECONDS or megabytes > LONG_MEGABYTES
+        snapshot = Path(folder, "snapshot.pickle")
+        write_snapshot(snapshot, 1_000_000)
+        seconds, _, megabytes = explain(snapshot)
+        size = snapshot.stat().st_size / 1e6
+        print(f"a million entries in {size:.0f} MB: {seconds:.1f} s, {megabytes:.0f} MB")
     print(f"load {os.getloadavg()[0]:.1f}")
     sys.exit(missed)
 
