@@ -6,6 +6,7 @@ Exits with 1 if a target is missed, a job gets no verdict, or one that ran out o
 import argparse
 import json
 import shlex
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,17 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def can_run(row: rows.Row, python: str) -> bool:
+    module = row.options.get("needs")
+    if (
+        module
+        and subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode
+    ):
+        print(f"{row.id} is left out: {row.model} needs {module}", file=sys.stderr)
+        return False
+    return True
+
+
 def run_all(measurements: list[rows.Row], args: argparse.Namespace) -> list[scoring.Result]:
     distinct = list(dict.fromkeys(map(workloads.of, measurements)))
     outcomes = {}
@@ -80,6 +92,7 @@ def main() -> int:
     args = parse_arguments()
     sources = args.source or list(workloads.SOURCES)
     measurements = rows.read(args.rows, sources, args.zero_grad)
+    measurements = [row for row in measurements if can_run(row, args.python)]
     if not measurements:
         sys.exit(f"{args.rows} has no rows from {', '.join(sources)}")
     measurements.sort(key=lambda row: (sources.index(row.source), row.metric))
