@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from conftest import ROOT, GiB, cli, one_line, snapshot
+from packaging.version import Version
 from PIL import Image
 
 import willfit
@@ -24,7 +26,8 @@ def test_the_ignored_setting_and_the_plan_that_is_applied(write):
         shutil.copy(ROOT / "examples" / name, name)
     job = [sys.executable, "ignored_setting.py"]
     outputs = ["--json", "fix.json", "--html", "fix.html"]
-    run = cli("fix", "--gpu", "T4", "--keep", "filters", "--apply", *outputs, "--", *job)
+    kept = ["--keep", "filters", "--keep", "PYTORCH_*"]  # on some releases the allocator is enough
+    run = cli("fix", "--gpu", "T4", *kept, "--apply", *outputs, "--", *job)
     report = json.loads(Path("fix.json").read_text())
     assert run.returncode == 0, run.stdout
     settings = {each["name"]: each for each in report["settings"]}
@@ -43,8 +46,9 @@ def test_the_ignored_setting_and_the_plan_that_is_applied(write):
     result = willfit.check(job, gpu="T4")
     assert (result.verdict, result.need_bytes) == ("fits", best["need_bytes"])
     assert (card["kind"], card["verified"]) == ("card", True)
-    # Four tensors at once, and the next step's images in the gap that a fifth left.
-    assert card["need_bytes"] == pytest.approx(5 * 48 * 64 * 600 * 600 * 4, rel=0.02)
+    # Four tensors at once, and before torch 2.16 the next step's images in the gap of a fifth.
+    tensors = 5 if Version(version("torch")) < Version("2.16") else 4
+    assert card["need_bytes"] == pytest.approx(tensors * 48 * 64 * 600 * 600 * 4, rel=0.02)
 
 
 FLOOR = """

@@ -18,6 +18,7 @@ RUN_IN_FULL = [
     "growing_tensor",
     "outputs_joined",
     "padded_by_hand",
+    "padded_beneath_a_level_peak",
     "padded_in_accumulation",
     "padded_in_short_epochs",
     "varied_and_rescaled",

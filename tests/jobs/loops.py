@@ -494,6 +494,13 @@ def padded_by_hand():
         train(torch.ones(next(lengths), 256))
 
 
+def padded_beneath_a_level_peak():
+    lengths = iter([*random.Random(0).choices(range(20, 32), k=144), 500_000, *[20] * N])
+    for _ in range(N // 4):
+        train(torch.empty(next(lengths), 256))
+        take(100)
+
+
 def _drawn_rows():
     return iter([*random.Random(0).sample(range(1000, 9000), 144), 500_000, *[20] * N])
 

@@ -7,6 +7,7 @@ all-reduce end and another collective has begun. That race is settled here for i
 from __future__ import annotations
 
 import inspect
+from contextlib import suppress
 from typing import Any, Callable
 
 import torch
@@ -33,7 +34,8 @@ class OldBuckets:
         weights = [each for each in parameters if each.requires_grad]
         if weights and weights[0].is_cuda and model.process_group.name() == "nccl":
             group, device = model.process_group, weights[0].device
-            group._wait_for_pending_works()
+            with suppress(RuntimeError):  # the default backend from 2.16 lacks it
+                group._wait_for_pending_works()
             torch.distributed.all_reduce(torch.zeros(1, device=device), group=group)
             size = sum(each.numel() * each.element_size() for each in weights)
             self._held[id(reducer)] = torch.empty(size, dtype=torch.uint8, device=device)

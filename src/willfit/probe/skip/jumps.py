@@ -35,6 +35,7 @@ class Jumps:
         self.sources = Sources(session, steps, framework)
         self.counters: dict[Hashable, Counter] = {}
         self.allocated = ctypes.c_size_t.in_dll(session.library, "willfit_allocated")
+        self.uploaded = ctypes.c_size_t.in_dll(session.library, "willfit_uploaded")
         self._keepers: set[str] = set()
 
     def consider(self, loop: Loop, frame: FrameType) -> None:
@@ -105,6 +106,7 @@ class Jumps:
     def close_iteration(self, loop: Loop) -> None:
         if not loop.is_open:
             return
+        loop.likeness.uploaded = self.uploaded.value - loop.uploaded_before
         loop.close_iteration()
         if loop.real_iterations > 1:  # before that, no condition is known to move
             loop.phases.count_steps(self._steps.finished - loop.steps_before)

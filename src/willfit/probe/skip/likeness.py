@@ -21,6 +21,7 @@ class Likeness:
     def __init__(self, outer: Likeness | None) -> None:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
         self.peak = 0  # of this iteration, over what it began with
+        self.uploaded = 0  # bytes, in this iteration
         self.has_varied_data = False
         self.control = Control()
         self._requests_inside: set[int] = set()
@@ -28,6 +29,7 @@ class Likeness:
         self._patterns: set[frozenset[int]] = set()
         self._peaks: list[int] = []
         self._latest: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)  # the peaks of repeats
+        self._latest_uploads: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)
         self._repeats = self._unexplained = self._variants = 0
         self._alike = self._no_higher = self._highest = self._excused = 0
         self._is_unruly = False  # its shapes come from data that we cannot look through
@@ -84,6 +86,7 @@ class Likeness:
         self._alike += 1
         self._repeats += is_repeat
         self._latest.extend([self.peak] * is_repeat)
+        self._latest_uploads.extend([self.uploaded] * is_repeat)
         if is_unlike:
             self._variants += is_other_peak
             self._unexplained += 1
@@ -129,6 +132,8 @@ class Likeness:
         peaks, half = list(self._latest), _LEVEL_IN_A_ROW // 2
         if len(peaks) < _LEVEL_IN_A_ROW:
             return False
+        if max(self._latest_uploads) > min(self._latest_uploads) * _NOTABLY:
+            return False  # the data varies, and a long sample may yet outgrow what sets the peak
         return max(peaks) <= min(peaks) * _NOTABLY and max(peaks[half:]) <= max(peaks[:half])
 
     @property

@@ -147,6 +147,7 @@ class Watcher:
         loop.begin()
         self.framework.peers.iteration_begins(loop)
         loop.allocations_before, loop.steps_before = self._steps.allocations, self._steps.finished
+        loop.uploaded_before = self.jumps.uploaded.value
         self._bases[loop] = self.jumps.allocated.value
 
     def leave(self, by_exhaustion: bool) -> None:
