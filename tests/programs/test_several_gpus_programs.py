@@ -261,4 +261,26 @@ def test_ranks_that_forget_to_choose_a_gpu(write):
         """
     )
     result = torchrun(8, "job.py")
-    assert (result.verdict, kinds(result.gaps)) == ("unknown", ["shared-gpu", "script-failed"])
+    assert result.verdict == "unknown"
+    if "Expected tensor on cuda:1" not in result.output:  # from 2.16, PyTorch refuses it itself
+        assert kinds(result.gaps) == ["shared-gpu", "script-failed"]
+    assert "crowded-gpu" in kinds(result.findings)
+
+
+def test_lists_are_gathered_and_scattered_among_absent_ranks(write):
+    write(
+        """
+        import torch, torch.distributed as dist
+        dist.init_process_group("nccl")
+        rank = dist.get_rank()
+        torch.cuda.set_device(rank)
+        parts = [torch.tensor([0]).cuda() for _ in range(8)]
+        dist.all_gather(parts, torch.tensor([5 + rank]).cuda())
+        assert [part.item() for part in parts] == [5] + [6] * 7
+        total = parts[0].clone()
+        dist.reduce_scatter(total, parts)
+        assert total.item() == 8 * (5 + rank)
+        """
+    )
+    result = torchrun(8, "job.py", ranks="distinct")
+    assert result.verdict == "fits", result.output

@@ -94,13 +94,41 @@ class Nccl:
         stand_ins: dict[int, tuple[Call, Any]] = {}
         if not self._link.runs_all:
             self._require_symmetry([call for call in calls if call.name in ("send", "receive")])
-        exchanges = [self._begin(call, stand_ins) for call in calls]
+        absent = self._turns_of_absent_ranks(calls)
+        exchanges = [self._begin(call, stand_ins) for call in calls if call not in absent]
         halves = [next(exchange) for exchange in exchanges]
         posts = [post for each, _ in halves for post in each]
         mail = self._link.exchange(posts, [key for _, wanted in halves for key in wanted])
         for exchange in exchanges:
             with suppress(StopIteration):
                 exchange.send(mail)
+        for call, last in absent.items():
+            if call.name == "broadcast":
+                self._repeat(last, call)
+
+    def _turns_of_absent_ranks(self, calls: list[Call]) -> dict[Call, Call]:
+        """Each with that of the last rank that is run.
+
+        From 2.16, PyTorch gathers or scatters a list with a call for each rank as the root.
+        """
+        turns: dict[int, list[Call]] = {}
+        for call in calls:
+            if call.name in ("broadcast", "reduce"):
+                turns.setdefault(call.handle, []).append(call)
+        absent: dict[Call, Call] = {}
+        for handle, each in turns.items():
+            group = self._communicators.by_handle[handle]
+            is_round = [call.peer for call in each] == list(range(group.size))
+            if is_round and all(call.outline == each[0].outline for call in each):
+                absent.update(dict.fromkeys(each[group.running :], each[group.running - 1]))
+        return absent
+
+    def _repeat(self, done: Call, call: Call) -> None:
+        if is_small(call.elements, call.type) and not is_capturing():
+            payload = self._payloads.read(done.target, call.elements, call.type)
+            self._payloads.write(call.target, call.elements, call.type, [payload], lambda it: it[0])
+        else:
+            self._payloads.forget(call.target)
 
     def _require_symmetry(self, messages: list[Call]) -> None:
         """A gather or a scatter is with every rank; a message to just one sets that one apart."""
