@@ -3,11 +3,13 @@ import stat
 import subprocess
 import sys
 import textwrap
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from mock_server import MockServer
+from packaging.version import Version
 
 import willfit
 from willfit.analysis.verdict import card_spec
@@ -19,6 +21,14 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 MiB, GiB = 1 << 20, 1 << 30
+
+
+def torch_is_from(release):
+    return Version(version("torch")) >= Version(release)
+
+
+def needs_torch(release):
+    return pytest.mark.skipif(not torch_is_from(release), reason=f"needs torch {release}")
 
 
 @pytest.fixture(autouse=True)

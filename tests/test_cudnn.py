@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from conftest import ROOT, MiB, cli, kinds, one_line
+from conftest import ROOT, MiB, cli, kinds, needs_torch, one_line
 
 import willfit
 from willfit.analysis.scratch import preferred_bytes
@@ -183,6 +183,7 @@ def test_required_scratch_is_a_part_of_need_and_can_run_out(check):
     assert check(source, memory=result.need_bytes - state, hard=True).verdict == "does-not-fit"
 
 
+@needs_torch("2.5")  # before, cuDNN is not given lengths that are on the card
 def test_ctc_loss_and_batch_norm(check):
     result = check(
         MEASURE
@@ -216,11 +217,9 @@ for name, layout in ("first", torch.contiguous_format), ("last", torch.channels_
     ("gpu", "workspaces"),
     [("H100", (136_315_136, 134_742_272)), (AMPERE, (270_532_736, 201_851_008))],
 )
+@needs_torch("2.9")  # for shared keys
 def test_attention_takes_the_workspace_that_cudnn_plans(check, gpu, workspaces):
     """The figures are cuDNN 9.24's own, from plans built for these cards without one."""
-    torch = pytest.importorskip("torch.torch_version")
-    if torch.__version__ < "2.9":
-        pytest.skip("cuDNN attention with shared keys needs a later PyTorch")
     sizes = measured(
         check(
             MEASURE

@@ -6,12 +6,10 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, GiB, cli, one_line, snapshot
-from packaging.version import Version
+from conftest import ROOT, GiB, cli, one_line, snapshot, torch_is_from
 from PIL import Image
 
 import willfit
@@ -47,7 +45,7 @@ def test_the_ignored_setting_and_the_plan_that_is_applied(write):
     assert (result.verdict, result.need_bytes) == ("fits", best["need_bytes"])
     assert (card["kind"], card["verified"]) == ("card", True)
     # Four tensors at once, and before torch 2.16 the next step's images in the gap of a fifth.
-    tensors = 5 if Version(version("torch")) < Version("2.16") else 4
+    tensors = 4 if torch_is_from("2.16") else 5
     assert card["need_bytes"] == pytest.approx(tensors * 48 * 64 * 600 * 600 * 4, rel=0.02)
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, GiB, MiB, cli, one_line
+from conftest import ROOT, GiB, MiB, cli, needs_torch, one_line, torch_is_from
 
 import willfit
 from willfit.cards import local_card
@@ -29,8 +29,9 @@ def test_each_remedy_alone_and_together_gives_the_plain_runs_results(device, mon
         assert all(size < 1e-5 for size in differences.values()), name
         assert not differences or name in ROUNDED, name
     # Of the four modules named, one has a hook and one changes its input.
-    assert report["adamw/recompute"] == {"recomputed": 2 * 8}
-    assert set(report["adamw/all"]) == {"recomputed", "activations", "optimizer"}
+    recomputed = {"recomputed": 2 * 8} if torch_is_from("2.7") else {}
+    assert report["adamw/recompute"] == recomputed
+    assert set(report["adamw/all"]) == {*recomputed, "activations", "optimizer"}
     assert set(report["double backward/offload"]) == {"activations"}
     assert set(report["inference/stream"]) == {"weights"}
     assert report["adamw/roomy"] == {}
@@ -46,6 +47,7 @@ def plan_and_prove(memory, gpu="T4", **options):
     return fixes, load_plan("plan.json"), proof
 
 
+@needs_torch("2.7")
 def test_a_late_step_is_remedied_and_the_others_pay_nothing(write):
     write("""
         import torch; from torch import nn

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, GiB, MiB, cli, one_line
+from conftest import ROOT, GiB, MiB, cli, needs_torch, one_line, torch_is_from
 from hypothesis import given
 from hypothesis import strategies as some
 
@@ -51,10 +51,11 @@ def test_a_job_is_planned_for_what_is_free_and_then_really_run(write, machine):
     text, peak = run.stdout.split()
     assert text == "piped"
     assert 900 * MiB < int(peak) < 1200 * MiB
-    assert "recompute" in run.stderr
+    assert ("recompute" if torch_is_from("2.7") else "moved") in run.stderr
     assert b"willfit" not in Path("model.pt").read_bytes()
 
 
+@needs_torch("2.7")  # to see the hooks
 def test_a_job_that_fits_gets_nothing_and_one_that_cannot_is_not_started(write, machine):
     write("""
         import torch

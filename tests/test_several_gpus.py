@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 import pytest
-from conftest import ROOT, GiB, MiB, cli, kinds, one_line, snapshot
+from conftest import ROOT, GiB, MiB, cli, kinds, needs_torch, one_line, snapshot
 
 import willfit
 from willfit.launch.process_tree import is_running
@@ -100,6 +100,7 @@ def test_ddp_ranks_skip_together_and_crowd_gpu_0(check_ranks, tmp_path):
     assert "willfit fix --gpu T4 --gpus 2 --" in one_line(report.stderr)
 
 
+@needs_torch("2.6")  # for FSDP 2
 def test_512_ranks_are_two_processes_that_call_no_one():
     with socket.create_server(("127.0.0.1", 0)) as cluster:
         endpoint = f"--rdzv-endpoint=127.0.0.1:{cluster.getsockname()[1]}"
@@ -225,6 +226,7 @@ def test_steps_count_once_on_a_crowded_gpu(check_ranks):
     assert "Steps 1,000: " in one_line(cli("report", "job.willfit").stdout)
 
 
+@needs_torch("2.8")
 def test_ddps_first_buckets_count_for_one_step_however_slow_a_rank_is(check_ranks):
     result = check_ranks(
         """

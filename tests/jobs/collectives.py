@@ -27,6 +27,9 @@ def check_collectives():
     swapped = torch.empty(world, dtype=torch.long, device="cuda")
     dist.all_to_all_single(swapped, numbers(*[10 * rank + each for each in ranks]))
     assert swapped.tolist() == [10 * each + rank for each in ranks]
+    parts = [numbers(0) for _ in ranks]
+    dist.all_to_all(parts, [numbers(10 * rank + each) for each in ranks])
+    assert [part.item() for part in parts] == swapped.tolist()
     flag = numbers(rank == world - 1)
     dist.broadcast(flag, src=world - 1)
     assert flag.item() is True

@@ -37,7 +37,8 @@ class Communicator:
         self.running = self.size  # its first ranks
         self.is_local = is_local or self.size == 1  # all its ranks are in this process
         self.calls = 0
-        self.messages: Counter[tuple[int, int]] = Counter()  # by sender and receiver
+        # By sender and receiver, and by whether we sent it, as a rank may write to itself.
+        self.messages: Counter[tuple[tuple[int, int], bool]] = Counter()
         self.senders: set[int] = set()  # each of which needs buffers of its own
 
     def post(self, key: str, value: Any, readers: int) -> tuple[str, Any, int]:

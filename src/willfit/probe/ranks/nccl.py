@@ -188,11 +188,11 @@ class Nccl:
         what the last one before it did."""
         sends = call.name == "send"
         route = (group.rank, call.peer) if sends else (call.peer, group.rank)
-        group.messages[route] += 1
+        group.messages[route, sends] += 1
         self._link.messages += 1
         if not sends or not group.senders:
             self._connect(group, [call.peer])
-        key = f"{group.name} {route} {group.messages[route]}"
+        key = f"{group.name} {route} {group.messages[route, sends]}"
         is_run = call.peer < group.running
         carries = is_small(call.elements, call.type) and not is_capturing()
         posts = []

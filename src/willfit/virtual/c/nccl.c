@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { INVALID_USAGE = 5, NO_COLOUR = -1, ID_SIZE = 128 };
+enum { INVALID_ARGUMENT = 4, INVALID_USAGE = 5, NO_COLOUR = -1, ID_SIZE = 128 };
 enum { UNKNOWN_REDUCTION = 5 }; /* the first number past NCCL's own */
 
 struct id {
@@ -94,9 +94,15 @@ int ncclCommDestroy(struct communicator *communicator) {
 }
 SAME_AS(ncclCommDestroy, ncclCommAbort);
 
-int ncclCommCount(struct communicator *it, int *size) { return *size = it->size, SUCCESS; }
-int ncclCommUserRank(struct communicator *it, int *rank) { return *rank = it->rank, SUCCESS; }
-int ncclCommCuDevice(struct communicator *it, int *device) { return *device = it->device, SUCCESS; }
+/* A rank that a split leaves out has no communicator, and torch 2.4 asks about it all the same. */
+#define GETTER(name, field)                                                                        \
+    int name(struct communicator *it, int *value) {                                                \
+        return it ? (*value = it->field, SUCCESS) : INVALID_ARGUMENT;                              \
+    }
+GETTER(ncclCommCount, size)
+GETTER(ncclCommUserRank, rank)
+GETTER(ncclCommCuDevice, device)
+
 int ncclCommGetAsyncError(void *communicator, int *error) { return *error = SUCCESS; }
 const char *ncclGetLastError(void) { return ""; }
 

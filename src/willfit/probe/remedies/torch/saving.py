@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, Callable
 
 import torch
@@ -54,13 +55,15 @@ class Saving:
         for function in self.pack, unpack:
             hide_from_compiler(function)
         _native._push_saved_tensors_default_hooks(self._pack, unpack)
-        if top_hooks:
-            wrap(_native, "_saved_tensors_hooks_disable", self._step_aside)
-            wrap(_native, "_saved_tensors_hooks_enable", self._come_back)
+        self._thread = threading.get_ident()
+        wrap(_native, "_saved_tensors_hooks_disable", self._step_aside)
+        wrap(_native, "_saved_tensors_hooks_enable", self._come_back)
 
     def _step_aside(self, disable: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
         """torch.func refuses to work under any hooks."""
-        if self.is_innermost():
+        # Where the hooks cannot be seen, any above ours would have it refuse all the same.
+        has_ours = threading.get_ident() == self._thread and not self._is_lifted
+        if self.is_innermost() if top_hooks else has_ours:
             _native._pop_saved_tensors_default_hooks()
             self._is_lifted = True
         disable(*arguments, **keywords)
