@@ -58,7 +58,11 @@ def figures(result):
     return result.peak.allocated_bytes, result.need_bytes, step, result.stages[0].steps
 
 
-@pytest.mark.parametrize("names", [NAMED, list(map(str, range(12)))], ids=["written", "generated"])
+@pytest.mark.parametrize(
+    "names",
+    [NAMED[::2], NAMED[1::2], list(map(str, range(12)))],
+    ids=["written", "written too", "generated"],
+)
 def test_skipping_agrees_with_running_every_step(names, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     skipping, full = each_alone(names, tmp_path), each_alone(names, tmp_path, no_skip=True)

@@ -660,7 +660,7 @@ def generated(seed):
 gc.freeze()  # or each fork copies the whole heap
 for name in sys.argv[2:]:
     if not os.fork():
-        model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 1)).cuda()
+        model = nn.Linear(256, 256, bias=False).cuda()
         if name not in ("no_optimizer", "inference"):
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         generated(int(name)) if name.isdigit() else globals()[name]()
