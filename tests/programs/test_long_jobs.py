@@ -54,6 +54,32 @@ def test_an_evaluation_that_a_callback_starts_by_the_clock_rules_out_fits(write)
     assert (result.verdict, kinds(result.gaps)) == ("unknown", ["unreached-branch"])
 
 
+@pytest.mark.parametrize("accumulation", [1, 4])
+def test_the_trainer_skips_padded_batches_but_for_the_longest(write, accumulation):
+    write(f"""
+        import random, torch
+        from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+        lengths = random.Random(0).choices(range(20, 300), k=4000)
+        lengths[2222] = 1000
+        def pad(rows):
+            tokens = torch.ones(len(rows), max(row["length"] for row in rows), dtype=torch.long)
+            return dict(input_ids=tokens, labels=tokens)
+        arguments = TrainingArguments(
+            "out", per_device_train_batch_size=2, gradient_accumulation_steps={accumulation},
+            num_train_epochs=1, remove_unused_columns=False, report_to="none",
+        )
+        model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=64, n_head=2))
+        Trainer(model, arguments, pad, [dict(length=each) for each in lengths]).train()
+    """)
+    result = willfit.check([sys.executable, "job.py"], gpu="T4", offline=True)
+    (stage,) = result.stages
+    assert (result.verdict, stage.steps) == ("fits", 2000 // accumulation), result.gaps
+    assert stage.steps - stage.steps_skipped < 60
+    logits = 2 * 1000 * 50257 * 4
+    assert 3 * logits < result.peak.allocated_bytes < 3.5 * logits
+    assert result.findings[0].kind == "long-sample"
+
+
 def stylegan2(options):
     Path("data").mkdir()
     for index in range(256):
