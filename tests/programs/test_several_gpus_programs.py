@@ -262,9 +262,10 @@ def test_ranks_that_forget_to_choose_a_gpu(write):
     )
     result = torchrun(8, "job.py")
     assert result.verdict == "unknown"
-    if "Expected tensor on cuda:1" not in result.output:  # from 2.16, PyTorch refuses it itself
+    if "Expected tensor on cuda:1" in result.output:  # from 2.16, PyTorch refuses it itself
+        assert kinds(result.findings) == ["crowded-gpu"]
+    else:
         assert kinds(result.gaps) == ["shared-gpu", "script-failed"]
-    assert "crowded-gpu" in kinds(result.findings)
 
 
 def test_lists_are_gathered_and_scattered_among_absent_ranks(write):
@@ -274,13 +275,13 @@ def test_lists_are_gathered_and_scattered_among_absent_ranks(write):
         dist.init_process_group("nccl")
         rank = dist.get_rank()
         torch.cuda.set_device(rank)
-        parts = [torch.tensor([0]).cuda() for _ in range(8)]
-        dist.all_gather(parts, torch.tensor([5 + rank]).cuda())
+        parts, own = [torch.tensor([0]).cuda() for _ in range(8)], 5 + rank
+        dist.all_gather(parts, torch.tensor([own]).cuda())
         assert [part.item() for part in parts] == [5] + [6] * 7
         total = parts[0].clone()
         dist.reduce_scatter(total, parts)
-        assert total.item() == 8 * (5 + rank)
+        assert total.item() == 8 * own
         """
     )
     result = torchrun(8, "job.py", ranks="distinct")
-    assert result.verdict == "fits", result.output
+    assert result.verdict == "fits", (result.gaps, result.output)
