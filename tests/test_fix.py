@@ -60,6 +60,7 @@ FLOOR = """
 """
 
 
+@pytest.mark.slow
 def test_only_the_optimizer_lowers_the_floor(write, tmp_path):
     write(FLOOR)
     before = snapshot(tmp_path)
@@ -109,6 +110,7 @@ def test_the_largest_batch_on_each_card_is_exact_and_keeps_the_programs_rule(wri
     assert (ruled.value, ruled.exact) == (large.value // 8 * 8, True)
 
 
+@pytest.mark.slow
 def test_the_largest_batch_is_found_while_the_peak_is_still_the_optimizers(write):
     write("""
         import torch
@@ -126,6 +128,7 @@ def test_the_largest_batch_is_found_while_the_peak_is_still_the_optimizers(write
     assert batch.value == pytest.approx(5.2 * GiB / (7 * 24 * 2048 * 4), rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_pipeline_whose_peak_comes_of_its_frames(write):
     Image.new("RGB", (1920, 1080)).save("frame.png")
     write("""
@@ -147,6 +150,7 @@ def test_a_pipeline_whose_peak_comes_of_its_frames(write):
     assert fixes.plans[0].changes == ["resize the images from 1920x1080 to 1584x888"]
 
 
+@pytest.mark.slow
 def test_changes_are_combined_and_idle_settings_explained(write):
     write("999", "sizes.cache")
     write("""

@@ -109,6 +109,7 @@ def test_the_loss_the_optimizer_and_tensors_outside_modules_are_remedied(write):
     assert remedies.optimizer_host_bytes < plan.cost.host_bytes < 3 * GiB
 
 
+@pytest.mark.slow
 def test_weights_are_streamed_for_inference(write):
     write("""
         import torch; from torch import nn
@@ -123,6 +124,7 @@ def test_weights_are_streamed_for_inference(write):
     assert 900 * MiB < plan.cost.moved_bytes < 2.6 * GiB
 
 
+@pytest.mark.slow
 def test_remedies_that_change_the_numbers_are_only_offered(write):
     write("""
         import torch; from torch import nn

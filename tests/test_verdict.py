@@ -131,6 +131,7 @@ def test_cards_are_listed_as_fitting_only_from_their_own_architecture(check):
     assert "RTX 2060" not in both.cards_that_fit + both.cards_unverified
 
 
+@pytest.mark.slow
 def test_all_gpus_verifies_every_architecture(check):
     result = check(ATTENTION, gpu="RTX 3090", all_gpus=True)
     assert not result.cards_unverified

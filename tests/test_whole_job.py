@@ -431,6 +431,7 @@ def test_following_a_loop_keeps_no_tensor_alive_and_tracebacks_true(check):
     assert "ValueError: 999" in result.stages[0].error
 
 
+@pytest.mark.slow
 def test_a_late_error_is_reported_when_there_is_no_time_to_confirm_it(check):
     source = """
         for step in range(10**8):
