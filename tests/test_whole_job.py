@@ -19,6 +19,7 @@ RUN_IN_FULL = [
     "outputs_joined",
     "padded_by_hand",
     "padded_beneath_a_level_peak",
+    "sliced_beneath_a_level_peak",
     "padded_in_accumulation",
     "padded_in_short_epochs",
     "varied_and_rescaled",
@@ -51,6 +52,12 @@ def each_alone(names, tmp_path, steps=600, **options):
     stages = [stage for stage in run.stages if stage.used_card]
     alone = [analyse(replace(capture, runs=[replace(run, stages=[each])])) for each in stages]
     return dict(zip(names, alone, strict=True))
+
+
+def unreached_lines(path):
+    with open(path, "rb") as file:  # the report lists only the first three
+        notes = load_capture(file, file.name).runs[0].stages[0].notes
+    return sorted({int(n.detail.split(":")[-1]) for n in notes if n.kind == "unreached-branch"})
 
 
 def figures(result):
@@ -307,10 +314,45 @@ def test_the_clock_is_followed_through_results_and_flags(check):
         """,
         save="job.willfit",
     )
-    with open("job.willfit", "rb") as file:  # the report lists only the first three
-        notes = load_capture(file, file.name).runs[0].stages[0].notes
-    lines = [int(note.detail.split(":")[-1]) for note in notes if note.kind == "unreached-branch"]
-    assert (result.verdict, sorted(set(lines))) == ("unknown", [32, 34, 36, 38, 40, 42])
+    assert (result.verdict, unreached_lines("job.willfit")) == ("unknown", [32, 34, 36, 38, 40, 42])
+
+
+def test_the_clock_is_followed_through_roundings_modes_and_events(check):
+    result = check(
+        TRAIN
+        + """
+        import datetime, threading, time
+        class Job:
+            IDLE, BUSY = range(2)
+            mode, state = "train", IDLE
+        def tick():
+            if time.time() - began > 3600:
+                Job.mode = "evaluate"
+                Job.state = Job.BUSY
+        began, born, due = time.time(), datetime.datetime.now(), threading.Event()
+        for step in range(10_000):
+            train()
+            tick()
+            elapsed = time.time() - began
+            hours = elapsed // 3600
+            age = datetime.datetime.now() - born
+            if hours > 0:
+                model(torch.ones(9999, 256).cuda())
+            if age.days:
+                model(torch.ones(9999, 256).cuda())
+            if Job.mode == "evaluate":
+                model(torch.ones(9999, 256).cuda())
+            if Job.state == Job.BUSY:
+                model(torch.ones(9999, 256).cuda())
+            if due.is_set():
+                model(torch.ones(9999, 256).cuda())
+            thirds = step // 3
+            if thirds < 0:
+                model(torch.ones(9999, 256).cuda())
+        """,
+        save="job.willfit",
+    )
+    assert (result.verdict, unreached_lines("job.willfit")) == ("unknown", [22, 24, 26, 28, 30])
 
 
 def test_what_chance_does_to_data_casts_no_doubt_on_its_users(check):

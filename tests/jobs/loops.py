@@ -501,6 +501,14 @@ def padded_beneath_a_level_peak():
         take(100)
 
 
+def sliced_beneath_a_level_peak():
+    lengths = [*random.Random(0).choices(range(20, 32), k=144), 200_000, *[20] * N]
+    corpus = torch.empty(200_000, 256, device="cuda")
+    for length in lengths[: N // 4]:
+        train(corpus[:length])
+        take(100)
+
+
 def _drawn_rows():
     return iter([*random.Random(0).sample(range(1000, 9000), 144), 500_000, *[20] * N])
 

@@ -49,6 +49,10 @@ class Framework(ABC):
     peers = Peers()
     counts: Counts | None = None  # TensorFlow's and JAX's move on by themselves
 
+    def selections(self) -> int:
+        """How often a mask on the card has decided a size, if that is known."""
+        return 0
+
     @abstractmethod
     def may_start(self) -> bool:
         """Whether this thread is the one that runs the script's loop."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Hashable
 
 from .control import Control
 
@@ -22,6 +23,7 @@ class Likeness:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
         self.peak = 0  # of this iteration, over what it began with
         self.uploaded = 0  # bytes, in this iteration
+        self.inputs: set[Hashable] = set()  # the shapes given to the model, in this iteration
         self.has_varied_data = False
         self.control = Control()
         self._requests_inside: set[int] = set()
@@ -30,6 +32,7 @@ class Likeness:
         self._peaks: list[int] = []
         self._latest: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)  # the peaks of repeats
         self._latest_uploads: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)
+        self._latest_inputs: deque[frozenset[Hashable]] = deque(maxlen=_LEVEL_IN_A_ROW)
         self._repeats = self._unexplained = self._variants = 0
         self._alike = self._no_higher = self._highest = self._excused = 0
         self._is_unruly = False  # its shapes come from data that we cannot look through
@@ -87,6 +90,8 @@ class Likeness:
         self._repeats += is_repeat
         self._latest.extend([self.peak] * is_repeat)
         self._latest_uploads.extend([self.uploaded] * is_repeat)
+        self._latest_inputs.extend([frozenset(self.inputs)] * is_repeat)
+        self.inputs.clear()
         if is_unlike:
             self._variants += is_other_peak
             self._unexplained += 1
@@ -132,7 +137,8 @@ class Likeness:
         peaks, half = list(self._latest), _LEVEL_IN_A_ROW // 2
         if len(peaks) < _LEVEL_IN_A_ROW:
             return False
-        if max(self._latest_uploads) > min(self._latest_uploads) * _NOTABLY:
+        uploads_vary = max(self._latest_uploads) > min(self._latest_uploads) * _NOTABLY
+        if uploads_vary or len(set(self._latest_inputs)) > 1:
             return False  # the data varies, and a long sample may yet outgrow what sets the peak
         return max(peaks) <= min(peaks) * _NOTABLY and max(peaks[half:]) <= max(peaks[:half])
 

@@ -20,7 +20,8 @@ class Outlets(NamedTuple):
 def outlets_of(file: str, line: int, is_given: bool) -> Outlets:
     """Of the test on this line or, if `is_given`, of the outcome that it gets from elsewhere.
 
-    Only truths are followed. A tensor or a count that the test affects would lead everywhere.
+    Only truths and constants are followed. A tensor or a count that the test affects would lead
+    everywhere.
     """
     source = source_of(file)
     nodes, tests = source.statements_around(line), source.decisions(line).tests
@@ -30,7 +31,7 @@ def outlets_of(file: str, line: int, is_given: bool) -> Outlets:
 
     def is_outcome(value: Any, statement: ast.stmt) -> bool:
         return any(
-            (statement in decided and _is_truth(part))
+            (statement in decided and _is_truth_or_constant(part))
             or (spans(part, line) and (is_given or isinstance(part, ast.Compare)))
             or path_of(part) in held
             for part in _operands(value)
@@ -50,9 +51,10 @@ def outlets_of(file: str, line: int, is_given: bool) -> Outlets:
     )
 
 
-def _is_truth(node: ast.expr) -> bool:
-    is_constant = isinstance(node, ast.Constant) and isinstance(node.value, bool)
-    return is_constant or isinstance(node, ast.Compare)
+def _is_truth_or_constant(node: ast.expr) -> bool:
+    name = getattr(node, "id", getattr(node, "attr", ""))
+    is_named_constant = len(name) > 1 and name.isupper()  # Mode.EVAL, but not batch.T
+    return is_named_constant or isinstance(node, (ast.Constant, ast.Compare))
 
 
 def _operands(node: Any) -> Iterator[ast.expr]:

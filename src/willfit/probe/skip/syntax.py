@@ -11,12 +11,13 @@ from typing import Any, Iterator
 from ..callers import package_of
 from ..flow import syntax_of
 from ..old_python import cached_property
+from .clocks import CLOCKS, rounds_the_time
 from .formulas import Formula, counts_tested, formulas_in, name_called
 from .paths import LENGTH, Path, last_name, path_of
 from .switches import switches_in
 from .triggers import Trigger, trigger_in
 
-_CLOCK_OR_CHANCE = "time monotonic perf_counter now random rand randint uniform"
+_CLOCK_OR_CHANCE = {*CLOCKS, "random", "rand", "randint", "uniform"}
 _FORESEEABLE = """
     len int float round abs floor ceil min max size dim numel type get lower
     device_count get_rank get_world_size
@@ -81,13 +82,15 @@ class Statement:
     @cached_property
     def doubt(self) -> str:
         """Why its test cannot be foreseen: it asks the "clock" or chance, or makes a "call"."""
-        tests = [
-            n for top in self._expressions for n in ast.walk(top) if isinstance(n, ast.Compare)
-        ]
-        calls = [name_called(n) for top in tests for n in ast.walk(top) if isinstance(n, ast.Call)]
-        if not self._is_own or set(calls) <= set(_FORESEEABLE.split()):
+        parts = [part for top in self._expressions if self._is_own for part in ast.walk(top)]
+        # An event is how a timer's thread tells the loop.
+        if any(name_called(part) == "is_set" or rounds_the_time(part, self.file) for part in parts):
+            return "clock"
+        tests = [part for part in parts if isinstance(part, ast.Compare)]
+        calls = {name_called(n) for top in tests for n in ast.walk(top) if isinstance(n, ast.Call)}
+        if calls <= set(_FORESEEABLE.split()):
             return ""
-        return "clock" if set(_CLOCK_OR_CHANCE.split()) & set(calls) else "call"
+        return "clock" if calls & _CLOCK_OR_CHANCE else "call"
 
     @cached_property
     def names_read(self) -> frozenset[Any]:

@@ -23,6 +23,7 @@ from .doubts import Doubts
 from .follower import Follower
 from .framework import Framework
 from .growth import Growth
+from .items import array_shapes
 from .jumps import Jumps
 from .loop import Loop
 from .packages import ownership
@@ -93,7 +94,7 @@ class Watcher:
         code = id(frame.f_code)
         if not self.in_model and code in self._model_calls:
             self.in_model = True
-            self.guarded(self._find_loops, frame)
+            self.guarded(self._enter_model, frame)
             # The recorder marks this frame by turning its lines off; only its return matters here.
             tracing.listen(frame, self._until_return)
         elif self._owners.get(code, True) is not None and frame.f_trace is None:
@@ -116,6 +117,19 @@ class Watcher:
             follower = Follower(self, table, is_own, bool(code.co_flags & inspect.CO_GENERATOR))
             follower.last = table.get(frame.f_lineno) if is_running else None
             tracing.listen(frame, follower)
+
+    def _enter_model(self, frame: FrameType) -> None:
+        self._find_loops(frame)
+        selections = self.framework.selections()
+        # After a mask, the model may be given whatever that selected.
+        unmasked = [loop for loop, _ in self.running if loop.selections_before == selections]
+        if unmasked:
+            with variables_of(frame) as names:
+                shapes = array_shapes(
+                    [each for each in names.values() if type(each) in (tuple, dict)]
+                )
+            for loop in unmasked:
+                loop.likeness.inputs.add(shapes)
 
     def _find_loops(self, frame: FrameType | None) -> None:
         """Every loop around a call of the model is one that might be skipped."""
@@ -148,6 +162,7 @@ class Watcher:
         self.framework.peers.iteration_begins(loop)
         loop.allocations_before, loop.steps_before = self._steps.allocations, self._steps.finished
         loop.uploaded_before = self.jumps.uploaded.value
+        loop.selections_before = self.framework.selections()
         self._bases[loop] = self.jumps.allocated.value
 
     def leave(self, by_exhaustion: bool) -> None:

@@ -25,11 +25,14 @@ class PyTorch(Framework):
     model_calls = MODULE_CALL, BACKWARD_CALL
 
     def __init__(self, session: Session, link: Link, contents: Contents) -> None:
-        self.counts = TensorCounts(contents)
+        self._contents, self.counts = contents, TensorCounts(contents)
         self.peers = Peers(link)
         self.ballast = TensorBallast(session)
         self.datasets = Datasets(session, self.holds_card_memory)
         self._loaders = Loaders(session, self.datasets)
+
+    def selections(self) -> int:
+        return self._contents.selections
 
     def may_start(self) -> bool:
         return bool(torch._C._current_graph_task_id() == -1)

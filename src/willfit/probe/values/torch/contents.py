@@ -28,6 +28,7 @@ class Contents:
         self._frees = ctypes.c_size_t.in_dll(library, "willfit_frees")
         self._launches = ctypes.c_size_t.in_dll(library, "willfit_launches")
         self._frees_seen = self._launches_seen = 0
+        self.selections = 0  # how often a mask has decided a size
         self._replayed: set[int] = set()  # what a captured graph writes, unseen, at each replay
         self._zeros: deque[tuple[int, Cell]] = deque(maxlen=_RECENT_ZEROS)
 

@@ -64,7 +64,7 @@ class Sizes:
             mask, count, most = _select(view)
         if view.level > KNOWN:
             self._guess(count, most)
-        self._tracker.selections += 1
+        self._contents.selections += 1
         with self._readback.answering(count):
             result = kernel.run(keys, arguments, keywords)
         self._contents.after_kernel()

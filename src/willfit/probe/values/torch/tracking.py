@@ -48,7 +48,6 @@ class Tracker:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._operators: dict[Kernel, Operator] = {}
-        self.selections = 0
 
     def operator(self, kernel: Kernel) -> Operator:
         operator = self._operators.get(kernel)
@@ -64,12 +63,12 @@ class Tracker:
         # Operators within this one will write to the same blocks.
         changed = operator.changed(arguments, keywords) if operator.written else []
         bases = [contents.remainder(tensor) for tensor in changed] if call else []
-        selections = self.selections
+        selections = contents.selections
         result = kernel.run(keys, arguments, keywords)
         contents.after_kernel()
         outputs = result if type(result) is tuple else (result,)
         if call is not None:
-            if selections != self.selections:
+            if selections != contents.selections:
                 _fix_masks(call)
             self._record(call, outputs, bases or [None] * len(outputs))
         elif not operator.is_view and operator.name not in LEAVE_VALUES:
