@@ -79,6 +79,15 @@ def test_the_free_memory_asked_for_gives_the_pool_and_so_does_more(card, version
     assert limit.on(card, free + more * 4, outside=0) >= pool - 1
 
 
+def test_a_small_card_is_not_asked_for_a_larger_ones_reserve():
+    large = card_spec(willfit.gpus("T4")[0])
+    small = replace(large, capacity_bytes=2 * GiB)
+    limit = PoolLimit(BfcPool("tensorflow", False, 0.0, 0, GiB - 225 * MiB, GiB), None, small)
+    assert limit.free_for(1500 * MiB, small, outside=0) == (1500 + 225) * MiB
+    assert limit.free_for(1500 * MiB, large, outside=0) == (1500 + 1050) * MiB
+    assert limit.free_for(1900 * MiB, small, outside=0) == (1900 + 1050) * MiB
+
+
 def test_a_reserve_unlike_the_rule_is_taken_as_seen():
     card = card_spec(willfit.gpus("T4")[0])
     usual = BfcPool("tensorflow", False, 0.0, 0, 8 * GiB - 1050 * MiB, 8 * GiB)

@@ -83,6 +83,26 @@ def test_the_real_allocator_finishes_at_the_need(check_xla):
     assert enough.peak.allocated_bytes == roomy.peak.allocated_bytes
 
 
+def test_a_graph_that_is_rearranged_to_fit_speaks_for_no_other_card(check_xla):
+    job = """
+        import keras, numpy as np
+        from keras import layers
+        x = inputs = keras.Input((64, 64, 3))
+        for _ in range(8):
+            x = layers.Conv2D(64, 3, padding="same")(x)
+            x = layers.Activation("tanh")(layers.BatchNormalization()(x))
+        model = keras.Model(inputs, layers.Dense(1)(layers.GlobalAveragePooling2D()(x)))
+        model.compile("sgd", "mse", jit_compile=False)
+        model.fit(np.zeros((64, 64, 64, 3)), np.zeros((64, 1)), batch_size=64, verbose=0)
+    """
+    short, roomy = check_xla(job, memory="1100MiB"), check_xla(job)
+    assert 8 * 64 * MiB < short.peak.allocated_bytes < roomy.peak.allocated_bytes
+    assert "rearranged-graph" in set(kinds(short.assumptions)) - set(kinds(roomy.assumptions))
+    assert short.cards_that_fit == []
+    assert "T4" in short.cards_unverified
+    assert "T4" in roomy.cards_that_fit
+
+
 @pytest.mark.parametrize("grows", ["false", "true"])
 def test_the_replay_fails_where_the_real_allocator_does(check_xla, monkeypatch, grows):
     monkeypatch.setenv("TF_FORCE_GPU_ALLOW_GROWTH", grows)

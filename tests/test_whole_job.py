@@ -346,8 +346,8 @@ def test_the_clock_is_followed_through_roundings_modes_and_events(check):
                 model(torch.ones(9999, 256).cuda())
             if due.is_set():
                 model(torch.ones(9999, 256).cuda())
-            thirds = step // 3
-            if thirds < 0:
+            third = len(Job.__name__) // 3
+            if third < 0:
                 model(torch.ones(9999, 256).cuda())
         """,
         save="job.willfit",

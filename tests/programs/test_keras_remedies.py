@@ -78,6 +78,7 @@ def test_a_plan_fits_a_hard_card(
     write(DEEP.format(norm=norm, xla=xla))
     plan, share = planned([xla_python, "job.py"], memory)
     assert any(remedy in change for change in plan.changes)
+    assert not norm or not any("take each batch in" in change for change in plan.changes)
     assert "estimate" in plan.note
     assert share < 0.7
 

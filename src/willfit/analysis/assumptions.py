@@ -39,6 +39,12 @@ def _of_stage(demand: Demand, card: CardSpec) -> Iterator[Remark]:
     for line in _lines_of(stage, "reads-size")[:1]:
         text = "The job goes by the card's size, so the answer holds for this card alone."
         yield Remark("reads-card-size", text, line)
+    if stage.was_rearranged:
+        text = (
+            "TensorFlow rearranged a graph to fit this card, so the answer holds for it alone, "
+            "and the range is wider. On a larger card the job may take more."
+        )
+        yield Remark("rearranged-graph", text)
     if not demand.model_holds:
         text = (
             "The allocator behaved unlike willfit's model of it, so need is all that it reserved "

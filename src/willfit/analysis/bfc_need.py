@@ -11,6 +11,8 @@ from willfit.formats.capture import CardSpec, Run, Stage
 
 # The order of a graph's operations is not fixed, and XLA's choices by timing change its buffers.
 _PLAN_DOUBT = 0.04
+# Swaps to the host race with the work. One job's peak differed by 12% between runs on one card.
+_SWAP_DOUBT = 0.15
 # Real cards have held far more under XLA than its plan, for no proven reason: docs/tensorflow.md.
 _TUNING_DOUBT = 0.6
 _PACKED_SCRATCH, _PINNED_SCRATCH = 1.0, 0.5  # of the largest workspace of a convolution
@@ -21,11 +23,10 @@ def demand_of(stage: Stage, run: Run, in_use: int) -> Demand:
 
 
 class BfcDemand(Demand):
-    allocated_doubt = _PLAN_DOUBT
-
     def __init__(self, stage: Stage, run: Run, in_use: int) -> None:
         super().__init__(stage, run, in_use)
         assert stage.allocator.bfc
+        self.allocated_doubt = _SWAP_DOUBT if stage.was_rearranged else _PLAN_DOUBT
         self.pool = stage.allocator.bfc
         self.limit = PoolLimit(self.pool, stage.framework, run.card)
         self._run_limit = self._pool_limit(run.card, in_use) if run.hard else math.inf

@@ -47,8 +47,12 @@ class PoolLimit:
         return min(self.cap(card), free - max(self._reserve(free, card), outside))
 
     def free_for(self, pool: float, card: CardSpec, outside: int) -> float:
-        """The least free memory at which, and above which, the limit is this much."""
-        if pool <= _SMALL_CARD - self._reserve(_SMALL_CARD, card):
+        """The least free memory at which, and above which, the limit is this much.
+
+        On a small card only its own rule counts, since it can never have more free.
+        """
+        most_free = min(card.capacity_bytes - 1, _SMALL_CARD)
+        if pool < _SMALL_CARD - self._reserve(most_free, card):
             reserve = self._reserve(0, card)
         else:
             reserve = self._reserve(max(_SMALL_CARD, pool / (1 - _OLD_SHARE)), card)

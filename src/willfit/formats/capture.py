@@ -19,6 +19,8 @@ FRAMEWORK_PACKAGES = (
     *FRAMEWORK_TITLES,
     *("tensorflow_core", "tensorflow_estimator", "keras", "tf_keras", "flax", "optax"),
 )
+# What tensorflow/core/grappler/optimizers/memory_optimizer.cc adds to a graph on a short card.
+_ADDED_TO_FIT = ("_CopyFromHostToGpu", "TemporaryVariable")
 
 
 @dataclass(frozen=True)
@@ -248,6 +250,11 @@ class Stage:
     def used_card(self) -> bool:
         return bool(self.events or self.peak_direct)
 
+    @property
+    def was_rearranged(self) -> bool:
+        """Whether TensorFlow rewrote a graph to fit this card, as by swapping tensors out."""
+        return any(site.operation in _ADDED_TO_FIT for site in self.sites)
+
     def overlaps(self, other: "Stage") -> bool:
         return self.started <= other.ended and other.started <= self.ended
 
@@ -304,7 +311,8 @@ class Run:
     def adapted_to_card(self) -> bool:
         """Whether the job might have gone another way on a card of another size."""
         notes = (note for stage in self.stages for note in stage.notes)
-        return self.was_refused or any(note.kind == "reads-size" for note in notes)
+        read_size = any(note.kind == "reads-size" for note in notes)
+        return self.was_refused or read_size or any(stage.was_rearranged for stage in self.stages)
 
 
 @dataclass

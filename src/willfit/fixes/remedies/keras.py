@@ -18,7 +18,7 @@ _JAX_FRACTION = 0.75
 _MOST_PIECES, _MOST_DOUBLINGS = 64, 3
 _SHARES = (0.5, 1.0)
 _FORWARD_SHARE = 1 / 3  # of a step's FLOPs
-_NOTABLE = 0.03  # of the peak
+_NOTABLE = 0.15  # of the peak less its state. TensorFlow's swapping alone can move it by 12%
 
 
 class _Costed(Attempt):
@@ -132,5 +132,7 @@ def _pieces_wanted(attempt: Attempt) -> int:
 
 
 def _is_lighter(latest: Attempt, earlier: Attempt) -> bool:
-    is_less = latest.trial.allocated < (1 - _NOTABLE) * earlier.trial.allocated
+    state = max((demand.usage.state_bytes for demand in _too_large(earlier)), default=0)
+    passing = earlier.trial.allocated - state
+    is_less = earlier.trial.allocated - latest.trial.allocated > _NOTABLE * passing
     return not latest.trial.problem and (is_less or latest.trial.has_room)
