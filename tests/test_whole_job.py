@@ -20,6 +20,9 @@ RUN_IN_FULL = [
     "padded_by_hand",
     "padded_beneath_a_level_peak",
     "sliced_beneath_a_level_peak",
+    "sliced_beside_a_mask",
+    "sliced_and_then_masked",
+    "sliced_without_a_module",
     "padded_in_accumulation",
     "padded_in_short_epochs",
     "varied_and_rescaled",
@@ -346,13 +349,15 @@ def test_the_clock_is_followed_through_roundings_modes_and_events(check):
                 model(torch.ones(9999, 256).cuda())
             if due.is_set():
                 model(torch.ones(9999, 256).cuda())
+            if due.wait(0):
+                model(torch.ones(9999, 256).cuda())
             third = len(Job.__name__) // 3
             if third < 0:
                 model(torch.ones(9999, 256).cuda())
         """,
         save="job.willfit",
     )
-    assert (result.verdict, unreached_lines("job.willfit")) == ("unknown", [22, 24, 26, 28, 30])
+    assert (result.verdict, unreached_lines("job.willfit")) == ("unknown", [22, 24, 26, 28, 30, 32])
 
 
 def test_what_chance_does_to_data_casts_no_doubt_on_its_users(check):

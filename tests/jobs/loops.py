@@ -501,12 +501,25 @@ def padded_beneath_a_level_peak():
         take(100)
 
 
-def sliced_beneath_a_level_peak():
+def sliced_beneath_a_level_peak(step=train):
     lengths = [*random.Random(0).choices(range(20, 32), k=144), 200_000, *[20] * N]
     corpus = torch.empty(200_000, 256, device="cuda")
     for length in lengths[: N // 4]:
-        train(corpus[:length])
+        step(corpus[:length])
         take(100)
+
+
+def sliced_beside_a_mask():
+    ids = torch.arange(8).cuda()
+    sliced_beneath_a_level_peak(lambda rows: (ids[ids > 3], train(rows)))
+
+
+def sliced_and_then_masked():
+    sliced_beneath_a_level_peak(lambda rows: train(rows[rows[:, 0] > 0]))
+
+
+def sliced_without_a_module():
+    sliced_beneath_a_level_peak(lambda rows: (rows @ model.weight).sum().backward())
 
 
 def _drawn_rows():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from types import CodeType
-from typing import Any, Callable, ContextManager, Hashable
+from typing import Any, Callable, ContextManager, Hashable, Sequence
 
 from .data import Datasets
 from .feeds import Feed
@@ -49,9 +49,8 @@ class Framework(ABC):
     peers = Peers()
     counts: Counts | None = None  # TensorFlow's and JAX's move on by themselves
 
-    def selections(self) -> int:
-        """How often a mask on the card has decided a size, if that is known."""
-        return 0
+    def watch_selections(self, listener: Callable[[Sequence[int], int], None]) -> None:  # noqa: B027
+        """Has it told of each mask on the card, if that is known: its shape, and its count."""
 
     @abstractmethod
     def may_start(self) -> bool:

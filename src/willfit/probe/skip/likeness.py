@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Hashable
+from typing import Hashable, Sequence
 
 from .control import Control
 
@@ -23,9 +23,10 @@ class Likeness:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
         self.peak = 0  # of this iteration, over what it began with
         self.uploaded = 0  # bytes, in this iteration
-        self.inputs: set[Hashable] = set()  # the shapes given to the model, in this iteration
         self.has_varied_data = False
         self.control = Control()
+        self._inputs: set[Hashable] = set()  # the shapes that the data set, in this iteration
+        self._selected: set[int] = set()  # the counts that masks gave, in this iteration
         self._requests_inside: set[int] = set()
         self._sizes: set[int] = set()
         self._patterns: set[frozenset[int]] = set()
@@ -33,6 +34,7 @@ class Likeness:
         self._latest: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)  # the peaks of repeats
         self._latest_uploads: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)
         self._latest_inputs: deque[frozenset[Hashable]] = deque(maxlen=_LEVEL_IN_A_ROW)
+        self._latest_masked: deque[bool] = deque(maxlen=_LEVEL_IN_A_ROW)
         self._repeats = self._unexplained = self._variants = 0
         self._alike = self._no_higher = self._highest = self._excused = 0
         self._is_unruly = False  # its shapes come from data that we cannot look through
@@ -40,6 +42,17 @@ class Likeness:
         self._is_new_inside = self._is_upset_inside = False  # only the innermost loop sees sizes
         self._upsets_inside = self._calm_inside = 0
         self._unanswered = 0  # new patterns, in any phase, less the familiar ones since
+
+    def see_selection(self, shape: Sequence[int], count: int) -> None:
+        if not self._selected:  # a later mask's shape may follow from this one's count
+            self._inputs.add(tuple(shape))
+        self._selected.add(count)
+
+    def see_inputs(self, shapes: Sequence[Sequence[int]]) -> None:
+        """Those of a call of the model, which may be given what a mask selected."""
+        self._inputs.add(
+            tuple(None if size in self._selected else size for shape in shapes for size in shape)
+        )
 
     def expect_higher_peak(self) -> None:
         self._excused = 1 + _PREFETCHED
@@ -90,8 +103,9 @@ class Likeness:
         self._repeats += is_repeat
         self._latest.extend([self.peak] * is_repeat)
         self._latest_uploads.extend([self.uploaded] * is_repeat)
-        self._latest_inputs.extend([frozenset(self.inputs)] * is_repeat)
-        self.inputs.clear()
+        self._latest_inputs.extend([frozenset(self._inputs)] * is_repeat)
+        self._latest_masked.extend([bool(self._selected)] * is_repeat)
+        self._inputs, self._selected = set(), set()
         if is_unlike:
             self._variants += is_other_peak
             self._unexplained += 1
@@ -135,7 +149,7 @@ class Likeness:
     def _is_level(self) -> bool:
         """Sizes keep changing, as masks make them, but the peak neither moves nor creeps up."""
         peaks, half = list(self._latest), _LEVEL_IN_A_ROW // 2
-        if len(peaks) < _LEVEL_IN_A_ROW:
+        if len(peaks) < _LEVEL_IN_A_ROW or not any(self._latest_masked):
             return False
         uploads_vary = max(self._latest_uploads) > min(self._latest_uploads) * _NOTABLY
         if uploads_vary or len(set(self._latest_inputs)) > 1:

@@ -30,8 +30,7 @@ class Loop:
         self.varied_data: set[Data] = set()  # that it draws from
         self.clock = self.skipped = self.real_iterations = self.next_try = self.run_began = 0
         self.surprised = self.was_surprised = self.is_open = self.ran_new_line = False
-        self.allocations_before = self.steps_before = self.uploaded_before = 0
-        self.selections_before = self.first_forced = 0
+        self.allocations_before = self.steps_before = self.uploaded_before = self.first_forced = 0
         self._meetings: Counter[Formula] = Counter()
         self._in_iterator: set[Condition] = set()  # those met while the next item is drawn
         if parent:

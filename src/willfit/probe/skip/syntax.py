@@ -84,7 +84,7 @@ class Statement:
         """Why its test cannot be foreseen: it asks the "clock" or chance, or makes a "call"."""
         parts = [part for top in self._expressions if self._is_own for part in ast.walk(top)]
         # An event is how a timer's thread tells the loop.
-        if any(name_called(part) == "is_set" or rounds_the_time(part, self.file) for part in parts):
+        if any(_polls_an_event(part) or rounds_the_time(part, self.file) for part in parts):
             return "clock"
         tests = [part for part in parts if isinstance(part, ast.Compare)]
         calls = {name_called(n) for top in tests for n in ast.walk(top) if isinstance(n, ast.Call)}
@@ -147,3 +147,10 @@ def _walk(
             for index, part in enumerate(found):
                 part.opens_body |= not index and block == "body" and len(inner) > len(loops)
                 yield part
+
+
+def _polls_an_event(node: ast.AST) -> bool:
+    """A `wait` with no timeout blocks until the event comes, and so misses nothing."""
+    name = name_called(node)
+    has_timeout = isinstance(node, ast.Call) and bool(node.args or node.keywords)
+    return name == "is_set" or (name == "wait" and has_timeout)

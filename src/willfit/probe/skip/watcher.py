@@ -11,7 +11,7 @@ import inspect
 import os
 import traceback
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Sequence
 
 from .. import tracing
 from ..callers import program_of
@@ -79,6 +79,7 @@ class Watcher:
         frames = frames[max(calls, default=-1) + 1 :]
         self._program = program_of(frames)
         tracing.on_call = self._on_call
+        self.framework.watch_selections(self._see_selection)
         for frame in frames:
             self._follow(frame, is_running=True)
         os.register_at_fork(after_in_child=self.stop)
@@ -120,16 +121,16 @@ class Watcher:
 
     def _enter_model(self, frame: FrameType) -> None:
         self._find_loops(frame)
-        selections = self.framework.selections()
-        # After a mask, the model may be given whatever that selected.
-        unmasked = [loop for loop, _ in self.running if loop.selections_before == selections]
-        if unmasked:
-            with variables_of(frame) as names:
-                shapes = array_shapes(
-                    [each for each in names.values() if type(each) in (tuple, dict)]
-                )
-            for loop in unmasked:
-                loop.likeness.inputs.add(shapes)
+        if not self.running:
+            return
+        with variables_of(frame) as names:
+            shapes = array_shapes([each for each in names.values() if type(each) in (tuple, dict)])
+        for loop, _ in self.running:
+            loop.likeness.see_inputs(shapes)
+
+    def _see_selection(self, shape: Sequence[int], count: int) -> None:
+        for loop, _ in self.running:
+            loop.likeness.see_selection(shape, count)
 
     def _find_loops(self, frame: FrameType | None) -> None:
         """Every loop around a call of the model is one that might be skipped."""
@@ -162,7 +163,6 @@ class Watcher:
         self.framework.peers.iteration_begins(loop)
         loop.allocations_before, loop.steps_before = self._steps.allocations, self._steps.finished
         loop.uploaded_before = self.jumps.uploaded.value
-        loop.selections_before = self.framework.selections()
         self._bases[loop] = self.jumps.allocated.value
 
     def leave(self, by_exhaustion: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import contextmanager
-from typing import Any, Callable, Hashable, Iterator
+from typing import Any, Callable, Hashable, Iterator, Sequence
 
 import torch
 
@@ -31,8 +31,8 @@ class PyTorch(Framework):
         self.datasets = Datasets(session, self.holds_card_memory)
         self._loaders = Loaders(session, self.datasets)
 
-    def selections(self) -> int:
-        return self._contents.selections
+    def watch_selections(self, listener: Callable[[Sequence[int], int], None]) -> None:
+        self._contents.on_selection = listener
 
     def may_start(self) -> bool:
         return bool(torch._C._current_graph_task_id() == -1)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
-from typing import Any
+from typing import Any, Callable, Sequence
 
 import torch
 
@@ -28,7 +28,7 @@ class Contents:
         self._frees = ctypes.c_size_t.in_dll(library, "willfit_frees")
         self._launches = ctypes.c_size_t.in_dll(library, "willfit_launches")
         self._frees_seen = self._launches_seen = 0
-        self.selections = 0  # how often a mask has decided a size
+        self.on_selection: Callable[[Sequence[int], int], None] = lambda shape, count: None
         self._replayed: set[int] = set()  # what a captured graph writes, unseen, at each replay
         self._zeros: deque[tuple[int, Cell]] = deque(maxlen=_RECENT_ZEROS)
 

@@ -64,7 +64,8 @@ class Sizes:
             mask, count, most = _select(view)
         if view.level > KNOWN:
             self._guess(count, most)
-        self._contents.selections += 1
+        self._tracker.selections += 1
+        self._contents.on_selection(view.layout[1], count)
         with self._readback.answering(count):
             result = kernel.run(keys, arguments, keywords)
         self._contents.after_kernel()
@@ -88,6 +89,7 @@ class Sizes:
         count = most if real is None else real[0].shape[dim or 0]
         if view.level > KNOWN:
             self._guess(count, most)
+        self._contents.on_selection(view.layout[1], count)
         with self._readback.answering(count):
             results = kernel.run(keys, arguments, keywords)
         self._contents.after_kernel()

@@ -48,6 +48,7 @@ class Tracker:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._operators: dict[Kernel, Operator] = {}
+        self.selections = 0
 
     def operator(self, kernel: Kernel) -> Operator:
         operator = self._operators.get(kernel)
@@ -63,12 +64,12 @@ class Tracker:
         # Operators within this one will write to the same blocks.
         changed = operator.changed(arguments, keywords) if operator.written else []
         bases = [contents.remainder(tensor) for tensor in changed] if call else []
-        selections = contents.selections
+        selections = self.selections
         result = kernel.run(keys, arguments, keywords)
         contents.after_kernel()
         outputs = result if type(result) is tuple else (result,)
         if call is not None:
-            if selections != contents.selections:
+            if selections != self.selections:
                 _fix_masks(call)
             self._record(call, outputs, bases or [None] * len(outputs))
         elif not operator.is_view and operator.name not in LEAVE_VALUES:
