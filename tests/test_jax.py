@@ -65,6 +65,21 @@ def test_keras_on_jax_finds_a_long_sample(check_xla, monkeypatch):
     assert dict(result.stages[0].step_peaks)[300] > 256 * MiB
 
 
+def test_running_every_step_does_not_bring_the_clock_round(check_xla):
+    job = """
+        import time, jax, jax.numpy as jnp
+        weights, began = jnp.ones((256, 256)), time.time()
+        train = jax.jit(lambda w: w - jax.grad(lambda w: (w @ w).sum())(w))
+        for step in range(50):
+            weights = train(weights)
+            if time.time() - began > 3600:
+                weights = train(jnp.tile(weights, (99, 99)))
+    """
+    result = check_xla(job, no_skip=True)
+    assert (result.verdict, result.stages[0].steps_skipped) == ("unknown", 0)
+    assert [(gap.kind, gap.where) for gap in result.gaps] == [("unreached-branch", "job.py:6")]
+
+
 def test_training_on_the_cpu_is_stopped_and_explained(xla_python, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     job = "import jax; jax.grad(lambda x: x * x)(1.0); print('trained')"

@@ -438,6 +438,36 @@ def test_a_branch_that_waits_for_the_clock_or_chance_is_forced_in_each_state(che
     assert forced == ["job.py:15", "job.py:17"]
 
 
+@pytest.mark.parametrize("no_skip", [True, False], ids=["as asked", "after skipping upset it"])
+def test_running_every_step_does_not_bring_the_clock_or_chance_round(check, no_skip):
+    result = check(
+        TRAIN
+        + """
+        import random, time
+        began, seen = time.time(), set()
+        for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(200, 256))):
+            train(batch)
+            seen.add(step)
+            elapsed = time.time() - began
+            if elapsed > 3600:
+                model(torch.ones(9999, 256).cuda())
+            if random.random() < 1e-12:
+                model(torch.ones(9999, 256).cuda())
+            if random.random() < 0.5:
+                model(torch.ones(999, 256).cuda())
+            if len(seen) > 200:
+                model(torch.ones(9999, 256).cuda())
+        assert len(seen) == 200
+        """,
+        no_skip=no_skip,
+    )
+    assert (result.verdict, result.stages[0].steps_skipped) == ("unknown", 0)
+    assert sorted((gap.kind, gap.where) for gap in result.gaps) == [
+        ("unreached-branch", f"job.py:{line}") for line in (13, 15)
+    ]
+    assert "forced-branch" not in kinds(result.assumptions)
+
+
 def test_evaluation_with_gradients_and_a_kept_checkpoint(check):
     result = check(
         TRAIN

@@ -34,12 +34,11 @@ def start(run_directory: str) -> None:
 
         contents.append(supply_values(session, imports))
         link = ranks.attach(session, imports, contents[0])
-        if session.skips:
-            from .skip.torch import PyTorch
-            from .skip.watcher import Watcher
+        from .skip.torch import PyTorch
+        from .skip.watcher import Watcher
 
-            watcher = Watcher(session, recorder.steps, PyTorch(session, link, contents[0]))
-            recorder.on_allocation = watcher.allocating
+        watcher = Watcher(session, recorder.steps, PyTorch(session, link, contents[0]))
+        recorder.on_allocation = watcher.allocating
 
     def attach_to_tensorflow(tensorflow: object) -> None:
         from .record.tensorflow import attach as record
@@ -49,10 +48,9 @@ def start(run_directory: str) -> None:
             from .values.tensorflow import attach as supply_values
 
             supply_values(attached)
-            if session.skips:
-                from .skip.bfc.tensorflow import TensorFlow
+            from .skip.bfc.tensorflow import TensorFlow
 
-                TensorFlow(attached.release, attached.recorder).start()
+            TensorFlow(attached.release, attached.recorder).start()
 
     def attach_to_jax(jax: object) -> None:
         from .record.jax import attach as record
@@ -62,10 +60,9 @@ def start(run_directory: str) -> None:
             from .values.jax import attach as supply_values
 
             supply_values(recorder)
-            if session.skips:
-                from .skip.bfc.jax import Jax
+            from .skip.bfc.jax import Jax
 
-                Jax(recorder, imports).start()
+            Jax(recorder, imports).start()
 
     def virtual_card() -> Any:
         from .values.torch.shelving import VirtualCard

@@ -39,6 +39,8 @@ class Jumps:
         self._keepers: set[str] = set()
 
     def consider(self, loop: Loop, frame: FrameType) -> None:
+        if not self._session.skips:
+            return
         peak = self.allocated.value + loop.likeness.peak
         readings = self._read_counters(loop)
         setting = next(loop.settings_from(loop.clock))
@@ -104,7 +106,7 @@ class Jumps:
         return 0, False
 
     def close_iteration(self, loop: Loop) -> None:
-        if not loop.is_open:
+        if not (loop.is_open and self._session.skips):
             return
         loop.likeness.uploaded = self.uploaded.value - loop.uploaded_before
         loop.close_iteration()

@@ -1,6 +1,7 @@
 """Follows the script line by line, and tells each loop that runs the model what it meets.
 
 Nothing is rewritten, so tracebacks, bytecode caches and what torch.compile sees stay as they are.
+With --no-skip it only listens, since running every step does not bring the clock or chance round.
 """
 
 from __future__ import annotations
@@ -212,6 +213,8 @@ class Watcher:
 
     def force(self, frame: FrameType, statement: Statement) -> None:
         assert statement.trigger
+        if not self._session.skips:
+            return
         eras = tuple(loop.phases.era for loop, _ in self.running)
         # A model's own chances, such as of dropping a layer, are left to be sampled.
         if not self.in_model and statement.trigger.force(frame, eras, self.jumps.allocated.value):

@@ -16,7 +16,8 @@ from .framework import BfcFramework
 class Jax(BfcFramework):
     def __init__(self, recorder: JaxRecorder, imports: ImportWatcher) -> None:
         super().__init__(recorder)
-        imports.watch("keras.src.backend.jax.trainer", self._watch_keras)
+        if self._session.skips:
+            imports.watch("keras.src.backend.jax.trainer", self._watch_keras)
 
     def _watch_keras(self, trainer: Any) -> None:
         def start_epoch(original: Any, epochs: Any) -> Any:

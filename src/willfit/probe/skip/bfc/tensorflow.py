@@ -39,7 +39,7 @@ class TensorFlow(BfcFramework):
         self._variable = release.module("ops.variables").Variable
         self._by_resource: weakref.WeakValueDictionary[int, DatasetFeed]
         self._by_resource = weakref.WeakValueDictionary()
-        if not release.is_old:
+        if self._session.skips and not release.is_old:
             self._watch_datasets()
             recorder.on_inputs = self._given_to_graph
 

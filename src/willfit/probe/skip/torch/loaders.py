@@ -64,7 +64,8 @@ class Loaders:
             self._iterators[id(iterator._index_sampler)] = iterator
             return iterator._willfit_feed.give()
 
-        LOADER.__next__ = next_batch
+        if session.skips:
+            LOADER.__next__ = next_batch
 
     def live(self) -> dict[Hashable, Feed]:
         return {name: iterator._willfit_feed for name, iterator in self._iterators.items()}
