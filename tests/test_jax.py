@@ -70,14 +70,23 @@ def test_running_every_step_does_not_bring_the_clock_round(check_xla):
         import time, jax, jax.numpy as jnp
         weights, began = jnp.ones((256, 256)), time.time()
         train = jax.jit(lambda w: w - jax.grad(lambda w: (w @ w).sum())(w))
+        sample = jax.jit(lambda w: w @ w)
         for step in range(50):
             weights = train(weights)
             if time.time() - began > 3600:
-                weights = train(jnp.tile(weights, (99, 99)))
+                weights = train(weights)
+            if time.time() - began > 3600:
+                jnp.tile(weights, (99, 99))
+            if time.time() - began > 3600:
+                sample(weights)
+            if time.time() - began > 3600:
+                print(jax.process_index(), jax.device_get(weights))
     """
     result = check_xla(job, no_skip=True)
     assert (result.verdict, result.stages[0].steps_skipped) == ("unknown", 0)
-    assert [(gap.kind, gap.where) for gap in result.gaps] == [("unreached-branch", "job.py:6")]
+    assert [(gap.kind, gap.where) for gap in result.gaps] == [
+        ("unreached-branch", f"job.py:{line}") for line in (7, 9, 11)
+    ]
 
 
 def test_training_on_the_cpu_is_stopped_and_explained(xla_python, monkeypatch):

@@ -171,6 +171,33 @@ def test_an_eager_loop_is_run_to_a_late_branch_and_doubts_are_named(check_xla):
     assert gaps == {("unreached-branch", "job.py:7"), ("value-dependent-shape", "job.py:20")}
 
 
+def test_unreached_operators_and_graphs_rule_out_fits_but_logging_does_not(check_xla):
+    job = """
+        import time, tensorflow as tf
+        weights, began = tf.Variable(tf.ones((256, 256))), time.time()
+        @tf.function(reduce_retracing=True)
+        def sample(x):
+            return x @ weights
+        for x in tf.data.Dataset.range(30).map(lambda _: tf.ones((16, 256))):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(x @ weights)
+            weights.assign_sub(tape.gradient(loss, weights))
+            if time.time() - began > 3600:
+                tf.tile(x, (9999, 1))
+            if time.time() - began > 3600:
+                sample(x)
+            if time.time() - began > 3600:
+                tf.print(loss)
+                tf.summary.scalar("loss", loss)
+                tf.train.Checkpoint(weights=weights).save("saved")
+    """
+    result = check_xla(job, no_skip=True)
+    assert result.verdict == "unknown"
+    assert [(gap.kind, gap.where) for gap in result.gaps] == [
+        ("unreached-branch", f"job.py:{line}") for line in (10, 12)
+    ]
+
+
 def test_training_on_the_cpu_is_stopped_and_explained(check_xla):
     result = check_xla(TRAINING.format(setup="tf.config.set_visible_devices([], 'GPU')"))
     assert result.verdict == "unknown"

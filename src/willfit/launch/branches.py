@@ -6,6 +6,16 @@ import re
 _USES_CARD = re.compile(
     r"\.(backward|cuda|to|generate)$|^(F|nn)\.|^torch\.(?!save|cuda\.|distributed\.|is_)|\]$"
     r"|(^|[._])(evaluate|validate|predict|unfreeze|requires_grad_)"
+    r"|^tf\.(?!(compat\.v1\.)?"
+    r"(print|[sS]ummary|io|gfile|train|saved_model|config|get_logger|logging|debugging|profiler)"
+    r"|.*\.(save_model|clear_session)$)"
+    r"|^(jnp|lax|keras\.ops)\.|^jax\.(numpy|lax|nn|random|device_put|jit|[vp]map|.*grad)"
+    r"|\.(apply_gradients|train_on_batch|test_on_batch)$"
+)
+# A layer, a model or a compiled function.
+_MAKES_CARD_CALLEE = re.compile(
+    r"\bnn\.|\.(cuda|to)\(|\bkeras\.(layers|applications|Model|Sequential)\b"
+    r"|\b(tf\.function|jax\.(jit|pmap))\b"
 )
 # Such as the loss of 0 that stands in where a mask selects nothing.
 _SCALAR = re.compile(
@@ -24,12 +34,16 @@ class Branches:
             for call in ast.walk(tree)
             if isinstance(call, ast.Call) and call.lineno in lines_on_card
         } - {"print", "len", "int", "float", "str", "range", "max", "min", "round", "format"}
-        self._layers = {
+        self._made_for_card = {
             name
             for node in ast.walk(tree)
-            if isinstance(node, ast.Assign)
-            and re.search(r"\bnn\.|\.(cuda|to)\(", ast.unparse(node.value))
+            if isinstance(node, ast.Assign) and _MAKES_CARD_CALLEE.search(ast.unparse(node.value))
             for name in _names(node, ast.Store)
+        } | {
+            node.name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef)
+            and any(_MAKES_CARD_CALLEE.search(ast.unparse(each)) for each in node.decorator_list)
         }
 
     def missed_one(self, line: int) -> bool:
@@ -40,7 +54,7 @@ class Branches:
         """Whether it looks as if it would use the card, and never did."""
         if any(_spans(node, line) for node in branch for line in self._lines_on_card):
             return False
-        known = self._callees_on_card | self._layers
+        known = self._callees_on_card | self._made_for_card
         return any(name in known or _USES_CARD.search(name) for name in _callees(branch))
 
 
