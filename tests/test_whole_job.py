@@ -68,6 +68,10 @@ def figures(result):
     return result.peak.allocated_bytes, result.need_bytes, step, result.stages[0].steps
 
 
+def test_every_loop_that_is_listed_is_found():
+    assert set(RUN_IN_FULL) <= set(NAMED)
+
+
 @pytest.mark.parametrize(
     "names",
     [NAMED[::2], NAMED[1::2], list(map(str, range(12)))],

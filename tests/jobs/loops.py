@@ -501,7 +501,7 @@ def padded_beneath_a_level_peak():
         take(100)
 
 
-def sliced_beneath_a_level_peak(step=train):
+def _on_slices(step):
     lengths = [*random.Random(0).choices(range(20, 32), k=144), 200_000, *[20] * N]
     corpus = torch.empty(200_000, 256, device="cuda")
     for length in lengths[: N // 4]:
@@ -509,17 +509,21 @@ def sliced_beneath_a_level_peak(step=train):
         take(100)
 
 
+def sliced_beneath_a_level_peak():
+    _on_slices(train)
+
+
 def sliced_beside_a_mask():
     ids = torch.arange(8).cuda()
-    sliced_beneath_a_level_peak(lambda rows: (ids[ids > 3], train(rows)))
+    _on_slices(lambda rows: (ids[ids > 3], train(rows)))
 
 
 def sliced_and_then_masked():
-    sliced_beneath_a_level_peak(lambda rows: train(rows[rows[:, 0] > 0]))
+    _on_slices(lambda rows: train(rows[rows[:, 0] > 0]))
 
 
 def sliced_without_a_module():
-    sliced_beneath_a_level_peak(lambda rows: (rows @ model.weight).sum().backward())
+    _on_slices(lambda rows: (rows @ model.weight).sum().backward())
 
 
 def _drawn_rows():

@@ -25,7 +25,7 @@ class Likeness:
         self.uploaded = 0  # bytes, in this iteration
         self.has_varied_data = False
         self.control = Control()
-        self._inputs: set[Hashable] = set()  # the shapes that the data set, in this iteration
+        self._inputs: set[Hashable] = set()  # the shapes of the data, in this iteration
         self._selected: set[int] = set()  # the counts that masks gave, in this iteration
         self._requests_inside: set[int] = set()
         self._sizes: set[int] = set()

@@ -80,7 +80,8 @@ class Watcher:
         frames = frames[max(calls, default=-1) + 1 :]
         self._program = program_of(frames)
         tracing.on_call = self._on_call
-        self.framework.watch_selections(self._see_selection)
+        if self._session.skips:
+            self.framework.watch_selections(self._see_selection)
         for frame in frames:
             self._follow(frame, is_running=True)
         os.register_at_fork(after_in_child=self.stop)
@@ -122,7 +123,7 @@ class Watcher:
 
     def _enter_model(self, frame: FrameType) -> None:
         self._find_loops(frame)
-        if not self.running:
+        if not (self.running and self._session.skips):
             return
         with variables_of(frame) as names:
             shapes = array_shapes([each for each in names.values() if type(each) in (tuple, dict)])
