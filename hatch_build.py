@@ -33,9 +33,9 @@ class CompileLibraries(BuildHookInterface):
         for name, linking in LIBRARIES.items():
             library = Path(self.root, name)
             folder = library.with_name("c")
-            sources = sorted(path.name for path in folder.glob("*.c"))
+            sources = sorted(path.relative_to(folder) for path in folder.rglob("*.c"))
             try:
-                command = [*compiler, *linking, *sources, "-ldl", "-o", library]
+                command = [*compiler, "-I.", *linking, *sources, "-ldl", "-o", library]
                 subprocess.run(command, cwd=folder, check=True)
             except FileNotFoundError:
                 sys.exit("willfit needs a C compiler to install: `apt install gcc`, or set CC.")

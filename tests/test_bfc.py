@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import willfit
-from willfit.analysis.bfc import BfcAllocator
-from willfit.analysis.pool_limit import PoolLimit
-from willfit.analysis.replay import Replay
+from willfit.analysis.allocators.bfc import BfcAllocator
+from willfit.analysis.allocators.pool_limit import PoolLimit
+from willfit.analysis.allocators.replay import Replay
 from willfit.analysis.verdict import card_spec
 from willfit.formats.capture import AllocatorSettings, BfcPool, Framework, Stage
 from willfit.probe.record.bfc.assignment import buffers_at_peak, temporary_bytes

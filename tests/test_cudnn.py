@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, MiB, cli, kinds, needs_torch, one_line
 
 import willfit
-from willfit.analysis.scratch import preferred_bytes
+from willfit.analysis.measures.scratch_sizes import preferred_bytes
 from willfit.formats.capture import Convolution
 from willfit.formats.capture_file import dump_capture, load_capture
 

@@ -13,7 +13,7 @@ import pytest
 from conftest import ROOT, MiB, cli, kinds, snapshot
 
 import willfit
-from willfit.launch.process_tree import is_running
+from willfit.launch.process.process_tree import is_running
 from willfit.sandbox import guard, seccomp
 
 PYTHON = sys.executable
@@ -210,17 +210,17 @@ def test_a_job_that_fills_the_disk_is_ended(write, monkeypatch):
     assert kinds(willfit.check(["sleep", "600"], gpu="T4").gaps) == ["disk-full"]
 
 
-def test_scratch_space_goes_even_if_willfit_is_killed(write, tmp_path):
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
+def test_temporary_space_goes_even_if_willfit_is_killed(write, tmp_path):
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
     script = "mkdir -p a/b; chmod 0 a/b a; rm -rf $TMPDIR/*; echo $$ > new; cat new; exec sleep 600"
     process = subprocess.Popen(
         [PYTHON, "-m", "willfit", "check", "-v", "--gpu", "T4", "sh", "-c", script],
         stderr=subprocess.PIPE,
-        env=os.environ | {"TMPDIR": str(scratch)},
+        env=os.environ | {"TMPDIR": str(temporary)},
     )
     sleeper = int(process.stderr.readline())
-    (run,) = scratch.iterdir()
+    (run,) = temporary.iterdir()
     assert (run / "guard").exists()
     process.send_signal(signal.SIGKILL)
     process.communicate()

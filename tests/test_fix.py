@@ -191,8 +191,8 @@ def test_an_interrupted_search_gives_what_it_has_and_leaves_nothing(write, tmp_p
             open("trying", "w").close()
             time.sleep(500)
     """)
-    (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setenv("TMPDIR", str(scratch))
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     command = [
         sys.executable,
         "-m",
@@ -211,11 +211,11 @@ def test_an_interrupted_search_gives_what_it_has_and_leaves_nothing(write, tmp_p
         # A suite started in the background inherits an ignored Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while process.poll() is None and not list(scratch.glob(f"*/files{tmp_path}/trying")):
+        while process.poll() is None and not list(temporary.glob(f"*/files{tmp_path}/trying")):
             time.sleep(0.2)
         process.send_signal(signal.SIGINT)
         output = process.communicate(timeout=60)[0]
-    assert (process.returncode, list(scratch.iterdir())) == (3, [])
+    assert (process.returncode, list(temporary.iterdir())) == (3, [])
     assert "It was interrupted" in output
 
 

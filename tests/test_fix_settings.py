@@ -14,15 +14,15 @@ from hypothesis import strategies as st
 from willfit.analysis.verdict import card_spec
 from willfit.cards.choose import choose_cards
 from willfit.errors import UsageError
-from willfit.fixes.changes import changed_command, edited_files
-from willfit.fixes.configs import config_entries
-from willfit.fixes.constants import constant_entries
-from willfit.fixes.discovery import find_settings
-from willfit.fixes.literals import spell_like
 from willfit.fixes.plans import apply_edits
-from willfit.fixes.roles import Role, role_by_name
-from willfit.fixes.text_files import TextFile
-from willfit.formats.sightings import Sightings
+from willfit.fixes.settings.changes import changed_command, edited_files
+from willfit.fixes.settings.configs import config_entries
+from willfit.fixes.settings.constants import constant_entries
+from willfit.fixes.settings.discovery import find_settings
+from willfit.fixes.settings.literals import spell_like
+from willfit.fixes.settings.roles import Role, role_by_name
+from willfit.fixes.settings.text_files import TextFile
+from willfit.formats.journal.setting_sources import SettingSources
 from willfit.launch import Options, dry_run
 from willfit.sandbox import Protection
 
@@ -47,7 +47,7 @@ SAVED_AS = {
 
 
 def settings_in(path):
-    found = find_settings(["job"], [Sightings(configs=[str(path)])], uses_torch=False)
+    found = find_settings(["job"], [SettingSources(configs=[str(path)])], uses_torch=False)
     return {setting.name.rpartition(".")[2]: setting for setting in found}
 
 
@@ -212,7 +212,9 @@ def test_each_parsers_flags_are_found_and_changed(library, write):
     write(SHOW + source)
     command, seen = [sys.executable, "job.py", *words.split()], []
     card = card_spec(choose_cards("T4", None)[0])
-    dry_run(command, card, Options(0, False, None, 60, Protection(), on_sightings=seen.extend))
+    dry_run(
+        command, card, Options(0, False, None, 60, Protection(), on_setting_sources=seen.extend)
+    )
     found = {}
     for setting in find_settings(command, seen, uses_torch=False):
         found.setdefault(setting.name.rpartition(".")[2], setting)

@@ -3,7 +3,7 @@
 import pytest
 from conftest import MiB, kinds
 
-from willfit.analysis.replay import Replay
+from willfit.analysis.allocators.replay import Replay
 from willfit.formats.capture import Allocations, PrivateBlock, Stage
 
 TAKE = """

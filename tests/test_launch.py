@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import willfit
-from willfit.launch.process_tree import is_running
+from willfit.launch.process.process_tree import is_running
 from willfit.launch.stages import stage_name
 
 PYTHON = sys.executable
@@ -139,13 +139,13 @@ time.sleep(600)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_ends_the_whole_tree_and_reports(number, write, tmp_path):
     write(STUBBORN)
-    (tmp_path / "scratch").mkdir()
+    (tmp_path / "temporary").mkdir()
     process = subprocess.Popen(
         [PYTHON, "-m", "willfit", "check", "-v", "--gpu", "T4", "--", PYTHON, "job.py"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=os.environ | {"TMPDIR": str(tmp_path / "scratch")},
+        env=os.environ | {"TMPDIR": str(tmp_path / "temporary")},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     sleeper = next(line for line in process.stderr if line.startswith("pid")).split()[1]
@@ -155,7 +155,7 @@ def test_an_interruption_ends_the_whole_tree_and_reports(number, write, tmp_path
     assert "[interrupted]" in report
     assert "64 MiB uint8[67108864] job.py:2" in report
     assert not is_running(sleeper)
-    assert not list((tmp_path / "scratch").iterdir())
+    assert not list((tmp_path / "temporary").iterdir())
 
 
 def test_the_time_limit_ends_the_whole_tree():

@@ -11,7 +11,7 @@ from conftest import kinds, snapshot
 from mock_server import MockServer, Trap
 
 import willfit
-from willfit.probe.hold.reads import is_login, is_read
+from willfit.probe.uploads.reads import is_login, is_read
 
 PYTHON = sys.executable
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 from conftest import MiB, kinds
 
-from willfit.analysis.kinds import classify
-from willfit.analysis.places import step_at, where
+from willfit.analysis.measures.kinds import classify
+from willfit.analysis.measures.places import step_at, where
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
 from willfit.formats.capture_file import load_capture

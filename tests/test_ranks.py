@@ -9,33 +9,33 @@ from captures import MiB, capture_of, training
 from conftest import kinds
 
 from willfit.analysis import analyse
-from willfit.fixes.card_counts import command_for
+from willfit.fixes.search.card_counts import command_for
 from willfit.formats.capture import Dataset, Rank
-from willfit.launch.gangs import Gang
+from willfit.launch.ranks.process_groups import ProcessGroup
 from willfit.launch.symmetry import note_unlike_ranks
 
 
 @pytest.fixture
-def gang():
-    gang = Gang("", 2)
-    assert [gang.admit(rank, os.getpid()) for rank in (0, 1, 1)] == [True, True, False]
-    return gang
+def group():
+    group = ProcessGroup("", 2)
+    assert [group.admit(rank, os.getpid()) for rank in (0, 1, 1)] == [True, True, False]
+    return group
 
 
-def test_votes_end_however_the_ranks_differ(gang):
+def test_votes_end_however_the_ranks_differ(group):
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(gang.vote, 0, [5, 0], "jump", [90, 1])
-        assert gang.vote(1, [5, 0], "jump", [40, 3]) == first.result() == [40, 1]
-        first = pool.submit(gang.vote, 0, [6, 0], "jump", [90])
-        assert gang.vote(1, [6, 0], "jump", [0]) == first.result() == []
+        first = pool.submit(group.vote, 0, [5, 0], "jump", [90, 1])
+        assert group.vote(1, [5, 0], "jump", [40, 3]) == first.result() == [40, 1]
+        first = pool.submit(group.vote, 0, [6, 0], "jump", [90])
+        assert group.vote(1, [6, 0], "jump", [0]) == first.result() == []
 
         def vote_then_send():
-            return gang.vote(0, [7, 0], "jump", [90]), gang.exchange(0, [["key", 1, 1]], [])
+            return group.vote(0, [7, 0], "jump", [90]), group.exchange(0, [["key", 1, 1]], [])
 
         first = pool.submit(vote_then_send)
-        assert gang.exchange(1, [], ["key"]) == [1]
+        assert group.exchange(1, [], ["key"]) == [1]
         assert first.result() == ([], [])
-        assert gang.vote(1, [7, 0], "jump", [90]) == []  # too late to jump alone
+        assert group.vote(1, [7, 0], "jump", [90]) == []  # too late to jump alone
 
 
 def judged(*stages, world=64):

@@ -15,7 +15,7 @@ from willfit.cards import find_card
 from willfit.fixes.remedies.attempts import runner_for
 from willfit.fixes.remedies.costs import Rates
 from willfit.fixes.remedies.planner import plan_remedies
-from willfit.fixes.trials import Trials
+from willfit.fixes.trials.runner import Trials
 from willfit.formats.plan import Remedies, SavedPlan, dump_plan
 from willfit.launch import Options
 from willfit.sandbox import Protection
@@ -175,7 +175,7 @@ def test_parked_state_costs_its_whole_trip_and_must_fit_in_ram(write, monkeypatc
     least = 3 * 8 * 2 * 256 * 2048**2 / rates.flops
     step = cost.moved_bytes / rates.link / cost.estimated_slowdown
     assert least < step < 1.8 * least
-    monkeypatch.setattr("willfit.fixes.host.host_memory", lambda: cost.host_bytes // 2)
+    monkeypatch.setattr("willfit.fixes.remedies.host.host_memory", lambda: cost.host_bytes // 2)
     assert planned(640 * MiB) is None
 
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import willfit
-from willfit.analysis.replay import Replay
-from willfit.formats import allocator_config
+from willfit.analysis.allocators.replay import Replay
 from willfit.formats.capture import EMPTY_CACHE, AllocatorSettings, Stage
+from willfit.formats.journal import allocator_config
 
 RANDOM_JOB = [sys.executable, ROOT / "tests/jobs/random_requests.py"]
 # Every setting that leaves the card's memory as it is, bar those of ROCm.

@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT, GiB, MiB, cli, kinds, needs_torch, one_line, snapshot
 
 import willfit
-from willfit.launch.process_tree import is_running
+from willfit.launch.process.process_tree import is_running
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXAMPLE = ROOT / "examples" / "several_gpus.py"

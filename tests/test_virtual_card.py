@@ -12,7 +12,7 @@ from conftest import ROOT, kinds
 
 import willfit
 
-SOURCES = ROOT / "src/willfit/virtual/c"
+SOURCES = ROOT / "src/willfit/virtual/c/cuda"
 
 # Other wheels' `nvidia` folders, to test the layouts of another CUDA version too.
 _OTHER_WHEELS = [Path(p) for p in os.environ.get("NVIDIA_WHEELS", "").split(os.pathsep) if p]

@@ -10,7 +10,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-LIST = Path(__file__).parents[1] / "src/willfit/virtual/c/calls.def"
+LIST = Path(__file__).parents[1] / "src/willfit/virtual/c/cuda/calls.def"
 
 # Title, how its status-returning calls are declared, and its status for "not supported".
 # A library that can do nothing without a handle, and gets none, needs only its makers listed.

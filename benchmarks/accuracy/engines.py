@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deviceless import Cudnn
 
-from willfit.analysis.scratch import preferred_bytes
+from willfit.analysis.measures.scratch_sizes import preferred_bytes
 from willfit.cards import find_card
 from willfit.formats.capture import Convolution
 from willfit.formats.capture_file import load_capture

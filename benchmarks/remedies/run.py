@@ -16,7 +16,7 @@ from willfit.cards import find_card
 from willfit.fixes.remedies.attempts import Attempt, runner_for
 from willfit.fixes.remedies.costs import Rates, Work, step_bounds
 from willfit.fixes.remedies.planner import plan_remedies
-from willfit.fixes.trials import Trials
+from willfit.fixes.trials.runner import Trials
 from willfit.formats.capture import CardSpec
 from willfit.formats.plan import Remedies
 from willfit.launch import Options
@@ -41,7 +41,7 @@ class Point:
     def of(cls, attempt: Attempt) -> "Point":
         (stage,), result = attempt.trial.run.stages, attempt.trial.result
         rates = Rates.of(CARD)
-        work = Work(stage, attempt.studies[stage.name], rates)
+        work = Work(stage, attempt.op_traces[stage.name], rates)
         steps = step_bounds(stage)[1:3]
         flops, moved, seconds = (
             max(total[end] - total[start] for start, end in steps)

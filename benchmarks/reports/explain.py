@@ -15,7 +15,7 @@ LOGS = Path(__file__).parents[2] / "tests/data/logs"
 SHORT = LOGS / "16-torch24-ranks-split-number.log"
 SHORT_SECONDS, LONG_SECONDS, LONG_MEGABYTES = 0.3, 20, 200
 CHANCE = random.Random(0)
-WORDS = (LOGS.parents[2] / "docs/check.md").read_text().split()
+WORDS = (LOGS.parents[2] / "docs/reference/check.md").read_text().split()
 NOISE = {
     "progress bars": ("\r 41%|████  | 412/1000 [01:03<01:30, 6.5it/s, loss=0.123]", "utf-8"),
     "memory warnings": ((LOGS / "44-tf-benign-not-a-failure.log").read_text(), "utf-8"),

@@ -9,21 +9,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from willfit.analysis import analyse
-from willfit.analysis.accepting import parse_accepted
 from willfit.analysis.comparison import Comparison, compare_results
+from willfit.analysis.remarks.accepting import parse_accepted
 from willfit.analysis.result import Result
 from willfit.analysis.verdict import card_spec
 from willfit.cards import Card, catalogue, search_cards
 from willfit.cards.choose import Size, bytes_of, choose_cards, one_of_each_architecture
 from willfit.errors import UsageError
-from willfit.fixes.choice import parse_wishes
 from willfit.fixes.remedies.inexact import named_remedies
 from willfit.fixes.remedies.saved import matching_plan
 from willfit.fixes.remedies.wording import describe_remedies
 from willfit.fixes.result import Fixes, FixProgress
+from willfit.fixes.settings.selection import parse_wishes
 from willfit.formats.capture import Calibration, Capture, CardSpec, Run
 from willfit.formats.capture_file import dump_capture, load_capture
-from willfit.formats.output import require_writable, write_output
 from willfit.formats.secrets import masked
 from willfit.launch import Options, Progress, dry_run
 from willfit.launch.options import Ranks
@@ -31,6 +30,7 @@ from willfit.launch.preflight import require_command
 from willfit.running.placing import on_cards, on_free_card
 from willfit.sandbox import Protection
 from willfit.sandbox.network.rules import parse_place
+from willfit.saving import require_writable, write_output
 from willfit.snapshots import is_pickle
 from willfit.snapshots.reading import load_snapshot
 from willfit.snapshots.writing import dump_snapshot
@@ -145,7 +145,7 @@ def fix(
 
     The arguments are the options of `willfit fix`. No file changes without `apply`.
     """
-    from willfit.fixes.inquiry import Request, find_fixes  # `check` need not wait for NumPy
+    from willfit.fixes.fix import Request, find_fixes
 
     if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
         raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS}.")

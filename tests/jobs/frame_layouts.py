@@ -6,7 +6,7 @@ import sys
 import weakref
 from pathlib import Path
 
-frames = runpy.run_path(str(Path(__file__).parents[2] / "src/willfit/probe/frames.py"))
+frames = runpy.run_path(str(Path(__file__).parents[2] / "src/willfit/probe/runtime/frames.py"))
 
 
 def seen(lines_up):

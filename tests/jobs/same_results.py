@@ -28,8 +28,9 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from willfit.formats.plan import Remedies
-from willfit.probe.remedies.torch import apply, optimizers, shelf
+from willfit.probe.remedies.torch import apply, optimizers
 from willfit.probe.remedies.torch.card import Card
+from willfit.probe.remedies.torch.moving import host_copies
 
 DEVICE = sys.argv[1]
 USES = Counter()
@@ -425,7 +426,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms(True, warn_only=True)
-    shelf.SMALLEST_BYTES = optimizers.SMALLEST_BYTES = 1024
+    host_copies.SMALLEST_BYTES = optimizers.SMALLEST_BYTES = 1024
     report = {}
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for job in JOBS:

@@ -52,7 +52,9 @@ def test_pipx(clone):
 def test_the_image(clone):
     if shell("docker info").returncode:
         pytest.skip("needs a Docker engine")
-    commands = re.findall(r"^    (docker .*)", (ROOT / "docs/recipes.md").read_text(), re.M)
+    commands = re.findall(
+        r"^    (docker .*)", (ROOT / "docs/reference/recipes.md").read_text(), re.M
+    )
     name = f"willfit-test-{os.getpid()}"  # an image of the user's own is left alone
     build, run = (command.replace(" willfit ", f" {name} ") for command in commands)
     (clone / "train.py").write_text(

@@ -16,7 +16,7 @@ from willfit.fixes.remedies.attempts import runner_for
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.saved import saved_plan
 from willfit.fixes.remedies.wording import describe_cost
-from willfit.fixes.trials import Trials
+from willfit.fixes.trials.runner import Trials
 from willfit.formats.plan import Remedies, dump_plan
 from willfit.launch import Options
 from willfit.sandbox import Protection

@@ -10,7 +10,7 @@ import pytest
 from conftest import ROOT, GiB, MiB, cli, kinds, one_line, snapshot
 
 import willfit
-from willfit.launch.process_tree import is_running
+from willfit.launch.process.process_tree import is_running
 
 JOBS = Path(__file__).with_name("several")
 EXAMPLE = ROOT / "examples" / "several_gpus.py"

@@ -1,4 +1,4 @@
-"""TensorFlow's other front ends and releases, and programs from PyPI. docs/tensorflow.md has the
+"""TensorFlow's other front ends and releases, and programs from PyPI. docs/evidence.md has the
 environments: WILLFIT_XLA_PYTHON, WILLFIT_TF1_PYTHON and WILLFIT_KERAS_TORCH_PYTHON."""
 
 import json

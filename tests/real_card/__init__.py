@@ -1,1 +1,1 @@
-"""All the tests that need a card: `pytest tests/real_card`. See docs/calibrate.md."""
+"""All the tests that need a card: `pytest tests/real_card`. See docs/reference/cards.md."""

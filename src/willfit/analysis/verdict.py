@@ -2,23 +2,25 @@
 
 from dataclasses import fields, replace
 
-from willfit.analysis.accepting import is_accepted
-from willfit.analysis.assumptions import find_assumptions
-from willfit.analysis.bfc_need import demand_of
-from willfit.analysis.coverage import coverage_of, rerun_assumptions
-from willfit.analysis.findings import find_findings
-from willfit.analysis.gaps import find_gaps
-from willfit.analysis.local_card import local_assumptions, other_gpu_gaps
-from willfit.analysis.need import Demand
+from willfit.analysis.measures.bfc_need import need_of_stage
+from willfit.analysis.measures.need import StageNeed
+from willfit.analysis.measures.thinning import make_profile
 from willfit.analysis.profile import Profile
-from willfit.analysis.profiling import make_profile
-from willfit.analysis.ranks import (
+from willfit.analysis.remarks.accepting import is_accepted
+from willfit.analysis.remarks.assumptions import find_assumptions
+from willfit.analysis.remarks.coverage import coverage_of, rerun_assumptions
+from willfit.analysis.remarks.findings import find_findings
+from willfit.analysis.remarks.gaps import find_gaps
+from willfit.analysis.remarks.local_card import local_assumptions, other_gpu_gaps
+from willfit.analysis.remarks.ranks import (
     gpus_stood_for,
     is_beyond_model,
     is_guest,
     rank_assumptions,
     rank_findings,
 )
+from willfit.analysis.remarks.tried_sides import harmful_trials
+from willfit.analysis.remarks.value_gaps import may_have_overrun
 from willfit.analysis.result import (
     CardSummary,
     CardVerdict,
@@ -31,8 +33,6 @@ from willfit.analysis.result import (
     Status,
     Verdict,
 )
-from willfit.analysis.trials import harmful_trials
-from willfit.analysis.value_gaps import may_have_overrun
 from willfit.cards import Card, catalogue
 from willfit.formats.capture import Capture, CardSpec, Run, Stage
 
@@ -50,16 +50,16 @@ class _Job:
     def __init__(self, run: Run, in_use: int) -> None:
         self.run = run
         stages = [stage for stage in run.stages if stage.used_card and not is_guest(stage, run)]
-        self.demands = [demand_of(stage, run, in_use) for stage in stages]
-        for index, demand in enumerate(self.demands):
-            demand.share_replay(self.demands[:index])
-        gaps, harms = find_gaps(run), harmful_trials(run, self.demands, in_use)
+        self.stage_needs = [need_of_stage(stage, run, in_use) for stage in stages]
+        for index, stage_need in enumerate(self.stage_needs):
+            stage_need.share_replay(self.stage_needs[:index])
+        gaps, harms = find_gaps(run), harmful_trials(run, self.stage_needs, in_use)
         remarks = [*gaps, *(harm.remark for harm in harms)]
         self.accepted = [remark for remark in remarks if is_accepted(remark, run.accepted)]
         self.gaps = [gap for gap in gaps if gap not in self.accepted]
         self.harms = [harm for harm in harms if harm.remark not in self.accepted]
-        self.as_run = self.demands
-        self.demands = [*self.demands, *(harm.demand for harm in self.harms)]
+        self.as_run = self.stage_needs
+        self.stage_needs = [*self.stage_needs, *(harm.stage_need for harm in self.harms)]
         self.was_refused = run.was_refused
         self._adapts = run.adapted_to_card
         elsewhere = list(other_gpu_gaps(run, in_use, self.need_range(run.card)[1]))
@@ -75,33 +75,33 @@ class _Job:
         same_class = card.compute_capability == self.run.card.compute_capability
         return card == self.run.card or (same_class and not self._adapts)
 
-    def worst_stage(self, card: CardSpec) -> Demand | None:
-        return max(self.demands, key=lambda demand: demand.need(card), default=None)
+    def worst_stage(self, card: CardSpec) -> StageNeed | None:
+        return max(self.stage_needs, key=lambda stage_need: stage_need.need(card), default=None)
 
-    def on_gpu_of(self, demand: Demand) -> list[Demand]:
+    def on_gpu_of(self, stage_need: StageNeed) -> list[StageNeed]:
         """A trial takes the place of the stage that it was forked from."""
-        here = [each for each in self.as_run if each.stage.gpu == demand.stage.gpu]
-        return [demand if each.stage.name == demand.stage.name else each for each in here]
+        here = [each for each in self.as_run if each.stage.gpu == stage_need.stage.gpu]
+        return [stage_need if each.stage.name == stage_need.stage.name else each for each in here]
 
     def need(self, card: CardSpec) -> int:
-        return max((demand.need(card) for demand in self.demands), default=0)
+        return max((stage_need.need(card) for stage_need in self.stage_needs), default=0)
 
     def need_range(self, card: CardSpec) -> tuple[int, int]:
-        return _need_range(self.demands, card)
+        return _need_range(self.stage_needs, card)
 
     def first_failure(self, card: CardSpec, in_use: int) -> Failure | None:
-        return _first_failure(self.demands, card, in_use)
+        return _first_failure(self.stage_needs, card, in_use)
 
     def devices(self, card: CardSpec, in_use: int) -> list[Device]:
         devices = []
-        for gpu in sorted({demand.stage.gpu for demand in self.demands}):
-            here = [demand for demand in self.demands if demand.stage.gpu == gpu]
+        for gpu in sorted({stage_need.stage.gpu for stage_need in self.stage_needs}):
+            here = [stage_need for stage_need in self.stage_needs if stage_need.stage.gpu == gpu]
             devices.append(
                 Device(
                     **vars(_figures(here, card, in_use)),
                     gpu=gpu,
-                    count=max(gpus_stood_for(demand.stage, self.run) for demand in here),
-                    stages=list(dict.fromkeys(demand.stage.name for demand in here)),
+                    count=max(gpus_stood_for(stage_need.stage, self.run) for stage_need in here),
+                    stages=list(dict.fromkeys(stage_need.stage.name for stage_need in here)),
                 )
             )
         return devices or [Device()]
@@ -109,7 +109,7 @@ class _Job:
     def verdict(self, card: CardSpec, in_use: int) -> Verdict:
         if not self.speaks_for(card) or is_beyond_model(self.run) or self.gaps_of_choice(card):
             return "unknown"
-        ran_out = any(demand.refused_at is not None for demand in self.demands)
+        ran_out = any(stage_need.refused_at is not None for stage_need in self.stage_needs)
         if any(note.kind == "no-addresses" for stage in self.run.stages for note in stage.notes):
             return "unknown"
         room, (low, high) = card.capacity_bytes - in_use, self.need_range(card)
@@ -118,9 +118,11 @@ class _Job:
         if failure and failure.step > 1 and failure.stage in overran:
             return "unknown"
         # Below need, a job can still finish by the luck of its layout.
-        lucky = not failure and all(demand.has_room(card, in_use) for demand in self.demands)
+        lucky = not failure and all(
+            stage_need.has_room(card, in_use) for stage_need in self.stage_needs
+        )
         capped = self.verdicts_by_cap(card)
-        if ran_out or "does-not-fit" in capped or (self.demands and room < low and not lucky):
+        if ran_out or "does-not-fit" in capped or (self.stage_needs and room < low and not lucky):
             return "does-not-fit"
         if self.gaps:
             return "unknown"
@@ -128,34 +130,34 @@ class _Job:
         return "tight" if is_close or failure or self.was_refused else "fits"
 
     def verdicts_by_cap(self, card: CardSpec) -> set[Verdict]:
-        return {demand.verdict_by_cap(card) for demand in self.demands}
+        return {stage_need.verdict_by_cap(card) for stage_need in self.stage_needs}
 
 
-def _need_range(demands: list[Demand], card: CardSpec) -> tuple[int, int]:
-    ranges = [demand.need_range(card) for demand in demands] or [(0, 0)]
+def _need_range(stage_needs: list[StageNeed], card: CardSpec) -> tuple[int, int]:
+    ranges = [stage_need.need_range(card) for stage_need in stage_needs] or [(0, 0)]
     return max(low for low, _ in ranges), max(high for _, high in ranges)
 
 
-def _first_failure(demands: list[Demand], card: CardSpec, in_use: int) -> Failure | None:
-    first = next((each for each in demands if each.fails_at(card, in_use) is not None), None)
+def _first_failure(stage_needs: list[StageNeed], card: CardSpec, in_use: int) -> Failure | None:
+    first = next((each for each in stage_needs if each.fails_at(card, in_use) is not None), None)
     if first is None:
         return None
     # The other GPUs are at work at the same time, and may fill at an earlier step.
     others = [
-        d for d in demands if d.stage.gpu != first.stage.gpu and d.stage.overlaps(first.stage)
+        d for d in stage_needs if d.stage.gpu != first.stage.gpu and d.stage.overlaps(first.stage)
     ]
-    failures = filter(None, (demand.failure(card, in_use) for demand in [first, *others]))
+    failures = filter(None, (stage_need.failure(card, in_use) for stage_need in [first, *others]))
     return min(failures, key=lambda failure: failure.step)
 
 
-def _figures(demands: list[Demand], card: CardSpec, in_use: int) -> Figures:
-    if not demands:
+def _figures(stage_needs: list[StageNeed], card: CardSpec, in_use: int) -> Figures:
+    if not stage_needs:
         return Figures()
     return replace(
-        max(demands, key=lambda demand: demand.need(card)).figures(card, in_use),
-        need_range_bytes=_need_range(demands, card),
-        floor_bytes=max(demand.floor(card) for demand in demands),
-        first_failure=_first_failure(demands, card, in_use),
+        max(stage_needs, key=lambda stage_need: stage_need.need(card)).figures(card, in_use),
+        need_range_bytes=_need_range(stage_needs, card),
+        floor_bytes=max(stage_need.floor(card) for stage_need in stage_needs),
+        first_failure=_first_failure(stage_needs, card, in_use),
     )
 
 
@@ -173,11 +175,11 @@ def analyse(capture: Capture) -> Result:
     worst = min(asked, key=lambda answer: _WORST_FIRST.index(answer.verdict))
     card = capture.cards[asked.index(worst)]
     job = job_for(card)
-    demand = job.worst_stage(card)
-    figures = _figures(job.demands, card, in_use)
+    stage_need = job.worst_stage(card)
+    figures = _figures(job.stage_needs, card, in_use)
     fitting: list[str] = []
     unverified: list[str] = []
-    for other in map(card_spec, catalogue() if demand else ()):
+    for other in map(card_spec, catalogue() if stage_need else ()):
         judge = job_for(other) if job_for(other).speaks_for(other) else job
         if other.capacity_bytes - in_use < judge.need_range(other)[1] or judge.was_refused:
             continue
@@ -192,11 +194,11 @@ def analyse(capture: Capture) -> Result:
             "Check it with that card."
         )
         gaps = [Remark("other-card", text), *gaps]
-    findings = find_findings(demand, card, in_use) if demand else []
+    findings = find_findings(stage_need, card, in_use) if stage_need else []
     tried = list(dict.fromkeys(harm.remark for harm in job.harms))
-    if any(harm.demand is demand for harm in job.harms):  # its step is not the real job's
+    if any(harm.stage_need is stage_need for harm in job.harms):  # its step is not the real job's
         findings = [finding for finding in findings if finding.kind != "late-peak"]
-    place = (demand.stage.gpu, demand.stage.rank) if demand else None
+    place = (stage_need.stage.gpu, stage_need.stage.rank) if stage_need else None
     stages = [each.stage for each in job.as_run if (each.stage.gpu, each.stage.rank) == place]
     assumptions = find_assumptions(job.as_run, card) + rerun_assumptions(job.run)
     capability = ".".join(map(str, card.compute_capability))
@@ -228,7 +230,9 @@ def analyse(capture: Capture) -> Result:
         gpus=job.run.gpus,
         coverage=coverage_of(stages, job.run),
         accepted=job.accepted,
-        _profile=make_profile(job.on_gpu_of(demand), demand, card, in_use) if demand else Profile(),
+        _profile=make_profile(job.on_gpu_of(stage_need), stage_need, card, in_use)
+        if stage_need
+        else Profile(),
     )
 
 
@@ -237,8 +241,10 @@ def _matters(stage: Stage) -> bool:
 
 
 def _summarise(stage: Stage, job: _Job, card: CardSpec) -> StageSummary:
-    demand = next((demand for demand in job.demands if demand.stage is stage), None)
-    peak = demand.usage.peak if demand else None
+    stage_need = next(
+        (stage_need for stage_need in job.stage_needs if stage_need.stage is stage), None
+    )
+    peak = stage_need.usage.peak if stage_need else None
     ended: Status = (
         "killed" if stage.exit_code is None else "failed" if stage.exit_code else "finished"
     )
@@ -246,14 +252,14 @@ def _summarise(stage: Stage, job: _Job, card: CardSpec) -> StageSummary:
         name=stage.name,
         status="stopped" if stage.stopped else ended,
         exit_code=stage.exit_code,
-        steps=stage.steps[-1][1] + 1 if demand else 0,
-        need_bytes=demand.need(card) if demand else 0,
+        steps=stage.steps[-1][1] + 1 if stage_need else 0,
+        need_bytes=stage_need.need(card) if stage_need else 0,
         allocated_bytes=peak.allocated_bytes if peak else 0,
         reserved_bytes=stage.peak_reserved,
         where=peak.where if peak else None,
         error=stage.error,
-        steps_skipped=sum(skip.steps for skip in stage.skips) if demand else 0,
-        step_peaks=demand.usage.step_peaks() if demand else [],
+        steps_skipped=sum(skip.steps for skip in stage.skips) if stage_need else 0,
+        step_peaks=stage_need.usage.step_peaks() if stage_need else [],
         gpu=stage.gpu,
         rank=stage.rank.number if stage.rank else None,
     )

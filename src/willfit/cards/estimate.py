@@ -1,4 +1,4 @@
-"""Figures for cards without a sighting. Each rule errs towards less room; see docs/cards.md."""
+"""Figures for cards that nobody has measured. Each rule errs towards less room."""
 
 import math
 

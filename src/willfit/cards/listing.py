@@ -22,7 +22,7 @@ class Listing:
     gpus: list[Gpu] = field(default_factory=list)  # those that are whole cards, with known sizes
     driver: str = ""
     has_cards: bool = False  # whether there may be any, described or not
-    doubt: str = ""  # why CUDA may see other devices than these
+    unclear_because: str = ""  # why CUDA may see other devices than these
 
 
 def list_gpus() -> Listing:
@@ -36,7 +36,9 @@ def list_gpus() -> Listing:
             timeout=TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return Listing(has_cards=True, doubt=f"nvidia-smi took over {TIMEOUT_SECONDS:.0f} s")
+        return Listing(
+            has_cards=True, unclear_because=f"nvidia-smi took over {TIMEOUT_SECONDS:.0f} s"
+        )
     except OSError:
         return Listing()
     # Warnings, and the error of a GPU that has failed, share standard output with the rows.
@@ -48,14 +50,16 @@ def list_gpus() -> Listing:
     ]
     gpus = [gpu for gpu in map(_gpu, rows) if gpu]
     has_failed = "device handle" in result.stdout + result.stderr
-    doubt = ""
+    unclear_because = ""
     if has_failed or [row["index"] for row in rows] != list(map(str, range(len(rows)))):
-        doubt = "nvidia-smi cannot reach one of the GPUs"
+        unclear_because = "nvidia-smi cannot reach one of the GPUs"
     elif result.returncode:
-        doubt = f"nvidia-smi exited with code {result.returncode}"
+        unclear_because = f"nvidia-smi exited with code {result.returncode}"
     elif len(gpus) < len(rows):
-        doubt = "nvidia-smi gives no size for a GPU, as under MIG"
-    return Listing(gpus, rows[0]["driver_version"] if rows else "", has_failed or bool(rows), doubt)
+        unclear_because = "nvidia-smi gives no size for a GPU, as under MIG"
+    return Listing(
+        gpus, rows[0]["driver_version"] if rows else "", has_failed or bool(rows), unclear_because
+    )
 
 
 def _gpu(row: dict[str, str]) -> Gpu | None:

@@ -33,11 +33,13 @@ class Machine:
         """In CUDA's order. Without a choice, under the variables that willfit itself has."""
         choice = choice or Choice.exported()
         if choice not in self._visible:
-            doubt = self._listing.doubt or self._doubt_of_order(choice)
-            self._visible[choice] = self._ask_cuda(choice, doubt) if doubt else self._pick(choice)
+            unclear_because = self._listing.unclear_because or self._why_order_is_unclear(choice)
+            self._visible[choice] = (
+                self._ask_cuda(choice, unclear_because) if unclear_because else self._pick(choice)
+            )
         return self._visible[choice]
 
-    def _doubt_of_order(self, choice: Choice) -> str:
+    def _why_order_is_unclear(self, choice: Choice) -> str:
         """By default CUDA counts from the fastest card, and nvidia-smi by the bus."""
         is_mixed = len({(gpu.name, gpu.total_bytes) for gpu in self._listing.gpus}) > 1
         by_number = choice.visible is None or _NUMBER.match(choice.visible.strip())
@@ -59,7 +61,7 @@ class Machine:
             picked += meant
         return picked
 
-    def _ask_cuda(self, choice: Choice, doubt: str) -> list[Gpu]:
+    def _ask_cuda(self, choice: Choice, unclear_because: str) -> list[Gpu]:
         listed = {gpu.uuid: gpu for gpu in self._listing.gpus}
         try:
             answer = subprocess.run(
@@ -75,8 +77,9 @@ class Machine:
             if not self._listing.has_cards:  # as where nvidia-smi is installed without a driver
                 return []
             raise UnreadableCardError(
-                f"Cannot tell which card this machine has: {doubt}, and CUDA gave no answer. Name "
-                "it with --gpu or --memory. `willfit run` can then take the plan of `fix -o`."
+                f"Cannot tell which card this machine has: {unclear_because}, and CUDA gave no "
+                "answer. Name it with --gpu or --memory. `willfit run` can then take the plan of "
+                "`fix -o`."
             ) from None
         for device in devices:
             device.update(capability=tuple(device["capability"]), driver=self._listing.driver)

@@ -7,9 +7,9 @@ import click
 
 from willfit import logs
 from willfit.cli.shared import json_option, make_console, require_outputs
-from willfit.formats.output import write_output
 from willfit.reports.explanation import print_explanation
 from willfit.reports.json_report import explanation_json
+from willfit.saving import write_output
 
 
 @click.command()

@@ -8,9 +8,9 @@ import click
 from willfit import api
 from willfit.cli.shared import json_option, make_console
 from willfit.errors import UsageError
-from willfit.formats.output import require_writable, write_output
 from willfit.reports.card_table import print_cards
 from willfit.reports.json_report import FORMAT
+from willfit.saving import require_writable, write_output
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 
 from willfit.errors import UsageError
-from willfit.formats.output import require_writable
+from willfit.saving import require_writable
 
 _WIDTH_WITHOUT_TERMINAL = 100
 

@@ -7,12 +7,12 @@ from typing import NoReturn
 from willfit.analysis.comparison import Comparison
 from willfit.analysis.result import Result
 from willfit.cli.shared import make_console
-from willfit.formats.output import write_output
 from willfit.formats.secrets import HIDDEN
 from willfit.reports.comparison import print_comparison
 from willfit.reports.json_report import comparison_json, json_report
 from willfit.reports.terminal import print_report
 from willfit.reports.wording import next_command
+from willfit.saving import write_output
 
 Outputs = dict[str, str | None]
 

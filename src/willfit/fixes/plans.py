@@ -10,13 +10,13 @@ from dataclasses import replace
 from willfit.analysis.verdict import card_spec
 from willfit.cards import catalogue
 from willfit.errors import UsageError
-from willfit.fixes.changes import describe, edited_files
-from willfit.fixes.planning import rank
 from willfit.fixes.result import Plan, PlanKind
-from willfit.fixes.roles import Role, role_of
-from willfit.fixes.setting import Changes
-from willfit.fixes.text_files import read_text_file
-from willfit.fixes.trials import Trial, Trials, trains
+from willfit.fixes.search.fitting_changes import rank
+from willfit.fixes.settings.changes import describe, edited_files
+from willfit.fixes.settings.roles import Role, role_of
+from willfit.fixes.settings.setting import Changes
+from willfit.fixes.settings.text_files import read_text_file
+from willfit.fixes.trials.runner import Trial, Trials, trains
 
 _KINDS: list[PlanKind] = ["same-results", "remedies", "accumulation", "changes-training", "card"]
 _MOST_CARDS_TRIED = 5

@@ -1,4 +1,4 @@
-"""The capture: what a job did on the card, with no conclusions drawn. See docs/formats.md.
+"""The capture: what a job did on the card, with no conclusions drawn.
 
 Saved captures must open in every later release. A new field needs a default; any other change
 needs a new FORMAT and a migration in `capture_file`.

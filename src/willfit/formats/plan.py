@@ -1,4 +1,4 @@
-"""A plan: the remedies for one command, as JSON that people can read. See docs/run.md.
+"""A plan: the remedies for one command, as JSON that people can read. See docs/reference/run.md.
 
 Saved plans must open in every later release. A new field needs a default; any other change needs a
 new FORMAT and a migration in `load_plan`.

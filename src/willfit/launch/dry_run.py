@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from willfit.formats.capture import CardSpec, Run, Stage
-from willfit.launch import process_tree
 from willfit.launch.injection import environment, install_card, install_probe
-from willfit.launch.janitor import scratch_with_janitor
+from willfit.launch.monitor import RunMonitor
 from willfit.launch.options import Options
-from willfit.launch.output import Output
 from willfit.launch.preflight import require_command, require_supported_platform
-from willfit.launch.signals import Interruptions
+from willfit.launch.process import process_tree
+from willfit.launch.process.janitor import run_directory_with_janitor
+from willfit.launch.process.output import Output
+from willfit.launch.process.signals import Interruptions
 from willfit.launch.symmetry import wants_all_ranks
-from willfit.launch.watch import Watch
 from willfit.sandbox import Sandbox
 
 
@@ -78,14 +78,14 @@ def _was_meddled_with(stage: Stage) -> bool:
 def _run_once(command: Sequence[str], card: CardSpec, options: Options) -> tuple[Run, str]:
     with (
         Interruptions() as interruptions,
-        scratch_with_janitor() as scratch,
-        Sandbox(scratch, options.protection) as sandbox,
+        run_directory_with_janitor() as run_directory,
+        Sandbox(run_directory, options.protection) as sandbox,
     ):
         sandbox.show_instead(options.variation.files)
-        install_card(scratch, card, options.in_use, options.hard, options.gpus)
-        install_probe(scratch, card, options)
-        watch = Watch(scratch, sandbox, card, options)
-        variables = sandbox.restrict(environment(scratch))
+        install_card(run_directory, card, options.in_use, options.hard, options.gpus)
+        install_probe(run_directory, card, options)
+        monitor = RunMonitor(run_directory, sandbox, card, options)
+        variables = sandbox.restrict(environment(run_directory))
         if variables.get("CUDA_VISIBLE_DEVICES", "").count(",") + 1 < options.gpus:
             variables.pop("CUDA_VISIBLE_DEVICES", None)  # it was meant for this machine's cards
         # Runs that are one of several could not share piped input.
@@ -93,6 +93,6 @@ def _run_once(command: Sequence[str], card: CardSpec, options: Options) -> tuple
         with process_tree.start(command, variables, sandbox.before_exec(), stdin) as root:
             assert root.stdout
             output = Output(root.stdout, options.on_output)
-            run = watch.follow(root, output, interruptions, spare=0)
+            run = monitor.follow(root, output, interruptions, spare=0)
             options.on_run(run)
             return run, output.text

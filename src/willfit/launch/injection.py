@@ -79,18 +79,18 @@ def install_probe(
         "timeout": min(options.timeout, _LONGEST_TIMEOUT),
         "allows_every_host": options.protection.allows_every_host,
         "protected": not options.protection.unprotected,
-        "finds_settings": options.on_sightings is not None,
+        "finds_settings": options.on_setting_sources is not None,
         "longest_side": options.variation.longest_side,
         "warm": warm,
         "plan": plan_for_probe(options.remedies, options.frameworks),
-        "studies": options.studies,
+        "studies": options.op_traces,
         "began": time.time(),
     }
     (directory / "settings.json").write_text(json.dumps(settings))
 
 
 def environment(directory: Path) -> dict[str, str]:
-    """virtual/c/process.c puts the same entries back into a child that loses them."""
+    """virtual/c/core/process.c puts the same entries back into a child that loses them."""
     libraries = [directory / virtual.LIBRARY_NAMES[0], directory / sandbox.LIBRARY_NAME]
     variables = dict(os.environ)
     for name, first in (

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from willfit.formats.capture import Run
+from willfit.formats.journal.op_trace import OpTrace, OpTraceDepth
+from willfit.formats.journal.setting_sources import SettingSources
 from willfit.formats.plan import Remedies
-from willfit.formats.sightings import Sightings
-from willfit.formats.study import Study, Subject
 from willfit.sandbox import Protection
 
 Ranks = Literal["auto", "all", "distinct"]  # which of them are run
@@ -41,13 +41,13 @@ class Options:
     skips: bool = True
     on_output: Callable[[str], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
-    on_sightings: Callable[[list[Sightings]], None] | None = None
+    on_setting_sources: Callable[[list[SettingSources]], None] | None = None
     variation: Variation = field(default_factory=Variation)
     cancelled: threading.Event | None = None  # for a run that is one of several
     remedies: Remedies = field(default_factory=Remedies)
     frameworks: Mapping[str, str] = field(default_factory=dict)  # the versions that they need
-    studies: Subject = ""
-    on_studies: Callable[[dict[str, Study]], None] | None = None  # by stage
+    op_traces: OpTraceDepth = ""
+    on_op_traces: Callable[[dict[str, OpTrace]], None] | None = None  # by stage
     gpus: int = 1
     ranks: Ranks = "auto"
     jumps: bool = True  # without it, iterations are still scouted if they may be skipped

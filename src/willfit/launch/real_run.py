@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from willfit.errors import UsageError
-from willfit.formats.journal import Process
+from willfit.formats.journal.reader import Process
 from willfit.formats.plan import Remedies
 from willfit.launch.injection import link_probe, plan_for_probe
-from willfit.launch.janitor import scratch_with_janitor
+from willfit.launch.process.janitor import run_directory_with_janitor
 
 _RELAYED = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGALRM SIGXCPU"
 _BROADCAST_SECONDS = 0.1
@@ -45,8 +45,8 @@ def real_run(
     command: Sequence[str], remedies: Remedies, frameworks: Mapping[str, str]
 ) -> tuple[int, Refusal | None, list[Peaks]]:
     """The exit code is minus the signal's number if one killed the job."""
-    with scratch_with_janitor() as scratch:
-        directory = scratch / "probe"
+    with run_directory_with_janitor() as run_directory:
+        directory = run_directory / "probe"
         directory.mkdir()
         link_probe(directory)
         (directory / "real.json").write_text(json.dumps(plan_for_probe(remedies, frameworks)))

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from willfit.formats.capture import FRAMEWORK_PACKAGES, STANDARD_LIBRARY, Stage
-from willfit.formats.journal import Process
+from willfit.formats.journal.reader import Process
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _GENERATED = re.compile(r"/willfit-[^/]+/(?:inductor|triton)/")

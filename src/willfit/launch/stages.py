@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from willfit.formats.capture import Framework, Stage, Trial
-from willfit.formats.journal import Journal, Process
+from willfit.formats.journal.reader import Journal, Process
 from willfit.launch.sources import describe_frames, package_of
 from willfit.launch.symmetry import note_unlike_ranks
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from willfit.errors import needing_temporary_room
 from willfit.formats.capture import CardSpec, Run
-from willfit.launch import process_tree
 from willfit.launch.injection import environment, install_card, install_probe, plan_for_probe
-from willfit.launch.janitor import scratch_with_janitor
+from willfit.launch.monitor import RunMonitor
 from willfit.launch.options import Options
-from willfit.launch.output import Output
-from willfit.launch.signals import Interruptions
-from willfit.launch.watch import Watch
+from willfit.launch.process import process_tree
+from willfit.launch.process.janitor import run_directory_with_janitor
+from willfit.launch.process.output import Output
+from willfit.launch.process.signals import Interruptions
 from willfit.sandbox import Sandbox
 
 _POLL_SECONDS = 0.01
@@ -32,21 +32,23 @@ class WarmRunner:
     ) -> None:
         self._card, self._options = card, options
         with ExitStack() as stack:
-            self._scratch = scratch = stack.enter_context(scratch_with_janitor())
-            self._sandbox = sandbox = stack.enter_context(Sandbox(scratch, options.protection))
-            install_card(scratch, card, options.in_use, options.hard, options.gpus)
+            self._run_directory = run_directory = stack.enter_context(run_directory_with_janitor())
+            self._sandbox = sandbox = stack.enter_context(
+                Sandbox(run_directory, options.protection)
+            )
+            install_card(run_directory, card, options.in_use, options.hard, options.gpus)
             warm = {"modules": modules, "words": len(command), "launcher": os.getpid()}
-            install_probe(scratch, card, options, warm)
-            variables = sandbox.restrict(environment(scratch))
+            install_probe(run_directory, card, options, warm)
+            variables = sandbox.restrict(environment(run_directory))
             self._server = stack.enter_context(
                 process_tree.start(command, variables, sandbox.before_exec(), subprocess.PIPE)
             )
-            stack.callback(process_tree.kill_all, scratch, self._server.pid)
+            stack.callback(process_tree.kill_all, run_directory, self._server.pid)
             self.close = stack.pop_all().close
 
     def run(self, command: Sequence[str], options: Options) -> tuple[Run, str]:
         """Only the arguments, steps, files and remedies may differ from the first."""
-        with needing_temporary_room(self._scratch.parent):
+        with needing_temporary_room(self._run_directory.parent):
             return self._run(command, options)
 
     def _run(self, command: Sequence[str], options: Options) -> tuple[Run, str]:
@@ -55,24 +57,24 @@ class WarmRunner:
         output = Output(self._server.stdout, None)
         self._await("ready", output)
         for name in "ready", "started", "ended", "*.journal", "*.store":
-            for path in self._scratch.glob(name):
+            for path in self._run_directory.glob(name):
                 path.unlink()
         self._sandbox.reset()
         self._sandbox.show_instead(options.variation.files)
-        watch = Watch(self._scratch, self._sandbox, self._card, options)
+        monitor = RunMonitor(self._run_directory, self._sandbox, self._card, options)
         request = {
             "command": list(command),
             "steps": options.steps,
             "plan": plan_for_probe(options.remedies, options.frameworks),
-            "studies": options.studies,
+            "studies": options.op_traces,
         }
         with suppress(OSError):
             os.write(self._server.stdin.fileno(), json.dumps(request).encode() + b"\n")
-        copy = _Copy(self._await("started", output), self._scratch / "ended", self._server)
-        return watch.follow(copy, output, Interruptions(), spare=self._server.pid), output.text
+        copy = _Copy(self._await("started", output), self._run_directory / "ended", self._server)
+        return monitor.follow(copy, output, Interruptions(), spare=self._server.pid), output.text
 
     def _await(self, name: str, output: Output) -> int:
-        path, deadline = self._scratch / name, time.monotonic() + self._options.timeout
+        path, deadline = self._run_directory / name, time.monotonic() + self._options.timeout
         cancelled = self._options.cancelled
         while not path.exists():
             is_late = time.monotonic() > deadline or (cancelled and cancelled.is_set())

@@ -1,4 +1,4 @@
-"""Every message that willfit knows, as its program prints it. docs/explain.md lists them."""
+"""Every message that willfit knows, as its program prints it."""
 
 from willfit.logs.matching import Shape
 

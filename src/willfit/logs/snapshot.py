@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import BinaryIO
 
-from willfit.analysis.places import site_at
-from willfit.analysis.usage import Usage
+from willfit.analysis.measures.places import site_at
+from willfit.analysis.measures.usage import Usage
 from willfit.formats.capture import Stage
 from willfit.logs.describing import describe
 from willfit.logs.explanation import Explanation

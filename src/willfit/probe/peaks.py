@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from typing import Any, Callable
 
-from .imports import ImportWatcher
-from .patching import wrap
+from .runtime.imports import ImportWatcher
+from .runtime.patching import wrap
 
 _RESETTERS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from .imports import ImportWatcher
 from .peaks import PeakLog
-from .process import describe_process, let_autograd_finish, uncaught_error
 from .remedies import apply_plan
+from .runtime.imports import ImportWatcher
+from .runtime.process import describe_process, let_autograd_finish, uncaught_error
 
 _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|resource_?exhausted", re.I)
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from . import ranks
 from .cover.clock import Clock, Sleepers, note_missing_input
-from .hold import hold_back
-from .imports import ImportWatcher
-from .process import describe_process, uncaught_error
-from .session import Session
+from .runtime.imports import ImportWatcher
+from .runtime.process import describe_process, uncaught_error
+from .runtime.session import Session
+from .uploads import hold_back
 
 
 def start(run_directory: str) -> None:
@@ -36,8 +36,8 @@ def start(run_directory: str) -> None:
 
         contents.append(supply_values(session, imports))
         link = ranks.attach(session, imports, contents[0])
+        from .cover.loop_tracer import Watcher
         from .cover.torch import PyTorch
-        from .cover.watcher import Watcher
 
         watcher = Watcher(
             session, recorder.steps, PyTorch(session, recorder.steps, link, contents[0]), *time
@@ -69,16 +69,16 @@ def start(run_directory: str) -> None:
             Jax(recorder, imports).start(*time)
 
     def virtual_card() -> Any:
-        from .values.torch.shelving import VirtualCard
+        from .values.torch.under_plan.virtual_transfers import VirtualCard
 
         return VirtualCard(session, contents[0])
 
-    def study(torch: object) -> None:
-        from .record.torch.study import Survey, Work
+    def trace_operations(torch: object) -> None:
+        from .record.torch.op_trace import FlopCounter, SaveTracer
 
-        Work(session)
+        FlopCounter(session)
         if session.studies == "saves":
-            Survey(session, virtual_card())
+            SaveTracer(session, virtual_card())
 
     contents: list[Any] = []
     time = Clock(), Sleepers()
@@ -107,4 +107,4 @@ def start(run_directory: str) -> None:
 
         apply_plan(session.plan, imports, virtual_card)
     if session.studies:
-        imports.watch("torch", study)
+        imports.watch("torch", trace_operations)

@@ -13,7 +13,7 @@ import sys
 from contextlib import suppress
 from typing import Any, Callable
 
-from .session import Session
+from .runtime.session import Session
 
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 

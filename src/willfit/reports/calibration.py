@@ -6,7 +6,7 @@ It names neither the machine nor the GPU's UUID.
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from willfit.analysis.scratch import preferred_bytes
+from willfit.analysis.measures.scratch_sizes import preferred_bytes
 from willfit.fixes.remedies.costs import Rates
 from willfit.formats.capture import Calibration, CardSpec
 

@@ -1,4 +1,4 @@
-"""The JSON reports. Their keys are public: see docs/formats.md."""
+"""The JSON reports. Their keys are public: see docs/reference/formats.md."""
 
 import json
 from dataclasses import asdict

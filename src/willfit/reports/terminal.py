@@ -6,7 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from willfit.analysis.findings import tensor_text
+from willfit.analysis.remarks.findings import tensor_text
 from willfit.analysis.result import Device, Peak, Remark, Result
 from willfit.reports.held_back import count_held_back, list_held_back
 from willfit.reports.layout import grid, print_block

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from willfit.analysis.accepting import ACCEPTABLE, argument_for
+from willfit.analysis.remarks.accepting import ACCEPTABLE, argument_for
 from willfit.analysis.result import Coverage, Place, Remark, Result
 from willfit.cards import catalogue
 from willfit.cards.sizes import size_argument

@@ -13,12 +13,12 @@ from willfit.cards.sizes import MIB
 from willfit.errors import UsageError
 from willfit.formats.capture import Calibration, CardSpec, LocalGpu
 from willfit.formats.capture_file import check_calibration
-from willfit.formats.output import write_output
 from willfit.formats.typed_json import decode
+from willfit.saving import write_output
 
 FORMAT = 1
 _LARGEST_FILE = MIB
-_CONTEXT_DOUBT = 0.1  # other jobs load other kernels
+_CONTEXT_MARGIN = 0.1  # other jobs load other kernels
 
 
 def path_of(gpu: Gpu) -> Path:
@@ -60,13 +60,13 @@ def calibrated_card(gpu: Gpu) -> CardSpec:
     if calibration:
         context, largest = calibration.context_bytes, calibration.largest_context_bytes
         # One build of one framework was measured, so the range never ends lower than it did.
-        high = max(largest, int(context * (1 + _CONTEXT_DOUBT)), card.context_range_bytes[1])
+        high = max(largest, int(context * (1 + _CONTEXT_MARGIN)), card.context_range_bytes[1])
         card = replace(
             card,
             capacity_bytes=calibration.capacity_bytes,
             multiprocessors=calibration.multiprocessors,
             context_bytes=context,
-            context_range_bytes=(int(context * (1 - _CONTEXT_DOUBT)), high),
+            context_range_bytes=(int(context * (1 - _CONTEXT_MARGIN)), high),
         )
     free = min(max(gpu.free_bytes, MIB), card.capacity_bytes)  # a report needs some room to draw
     return replace(card, local=LocalGpu(gpu.label, free, calibration, why_not))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from willfit.analysis.result import Result
 from willfit.errors import UsageError, only_telling_faults
-from willfit.fixes.host import most_pinned
 from willfit.fixes.remedies.attempts import runner_for
+from willfit.fixes.remedies.host import most_pinned
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.wording import describe_cost, describe_remedies
-from willfit.fixes.trials import CancelledError, Trial, Trials
+from willfit.fixes.trials.runner import CancelledError, Trial, Trials
 from willfit.formats.capture import CardSpec
 from willfit.formats.plan import Remedies, SavedPlan
 from willfit.launch import Options

@@ -1,6 +1,6 @@
 """Moves finished model downloads from the upper layer to their real cache.
 
-Only ever by adding a name. A download is a file that probe/hold/downloads.py saw a library fetch
+Only ever by adding a name. A download is a file that probe/uploads/downloads.py saw a library fetch
 from a server outside the job, and that was not written to afterwards.
 """
 
@@ -16,9 +16,13 @@ _HUB_REPOSITORIES = ("models--", "datasets--")
 _COMMIT_LENGTH = 40
 
 
-def keep_downloads(scratch: Path, own_ports: set[int]) -> set[str]:
+def keep_downloads(run_directory: Path, own_ports: set[int]) -> set[str]:
     """Returns the real paths added to."""
-    upper, records, kept = scratch / "files", list(_records(scratch / "downloads")), set()
+    upper, records, kept = (
+        run_directory / "files",
+        list(_records(run_directory / "downloads")),
+        set(),
+    )
     downloads = {tuple(a) for kind, a, b in records if kind == "file" and b not in own_ports}
     links = {a: b for kind, a, b in records if kind == "link"}
     for folder, _, names in os.walk(upper) if downloads else ():

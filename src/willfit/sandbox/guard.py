@@ -1,4 +1,4 @@
-"""Sets the protection up in a run's scratch directory, and afterwards tells what it held back."""
+"""Sets the protection up in a run's directory, and afterwards tells what it held back."""
 
 import os
 import shlex
@@ -18,7 +18,7 @@ from willfit.sandbox.network.gate import open_gate
 from willfit.sandbox.network.policy import Policy
 from willfit.sandbox.network.services import OPTIONAL
 from willfit.sandbox.protection import Protection
-from willfit.sandbox.scratch import make_memory_scratch, open_up
+from willfit.sandbox.run_directory import make_memory_directory, open_up
 
 LIBRARY = Path(__file__).with_name("libguard.so")
 LIBRARY_NAME = "libguard.so"
@@ -51,23 +51,27 @@ _TRACKERS_OFF = {
 
 
 class Sandbox:
-    def __init__(self, scratch: Path, protection: Protection) -> None:
-        self._scratch, self._protection = scratch, protection
-        self._memory = make_memory_scratch(scratch)
-        self._free_at_start = shutil.disk_usage(scratch).free
-        (scratch / LIBRARY_NAME).symlink_to(LIBRARY)
+    def __init__(self, run_directory: Path, protection: Protection) -> None:
+        self._run_directory, self._protection = run_directory, protection
+        self._memory = make_memory_directory(run_directory)
+        self._free_at_start = shutil.disk_usage(run_directory).free
+        (run_directory / LIBRARY_NAME).symlink_to(LIBRARY)
         self._start_layer()
-        allowed = [str(scratch), str(self._memory), *map(_allowed_folder, protection.allow_write)]
+        allowed = [
+            str(run_directory),
+            str(self._memory),
+            *map(_allowed_folder, protection.allow_write),
+        ]
         flags = "f" * (not protection.unprotected) + "o" * protection.offline
         flags += "n" * (not protection.allows_every_host)
-        strings = [flags, str(scratch), str(self._memory), *allowed, ""]
+        strings = [flags, str(run_directory), str(self._memory), *allowed, ""]
         settings = b"".join(os.fsencode(string) + b"\0" for string in strings)
-        (scratch / "guard").write_bytes(bytes(_SETTINGS_OFFSET) + settings)
-        self._policy = Policy(scratch, protection)
+        (run_directory / "guard").write_bytes(bytes(_SETTINGS_OFFSET) + settings)
+        self._policy = Policy(run_directory, protection)
         self._held_while_warming: list[HeldBack] | None = None
 
     def __enter__(self) -> "Sandbox":
-        self._gate = open_gate(self._scratch.name, self._policy.decide)
+        self._gate = open_gate(self._run_directory.name, self._policy.decide)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -75,15 +79,15 @@ class Sandbox:
         self._policy.close()
 
     def _start_layer(self) -> None:
-        (self._scratch / "lower").mkdir()
-        self._show_real("/dev", self._scratch)
-        self._show_real("/", self._scratch)
+        (self._run_directory / "lower").mkdir()
+        self._show_real("/dev", self._run_directory)
+        self._show_real("/", self._run_directory)
         if os.path.isdir("/dev/shm") and not os.path.islink("/dev/shm"):
             self._show_real("/dev/shm", self._memory)
 
     def reset(self) -> None:
         """Undo all that the job wrote. Call when none of its processes is at work."""
-        for root in self._scratch, self._memory:
+        for root in self._run_directory, self._memory:
             open_up(root)
             for name in "files", "lower":
                 shutil.rmtree(root / name, ignore_errors=True)
@@ -91,9 +95,9 @@ class Sandbox:
             self._held_while_warming = self._policy.settle()
         self._policy.held_back = dict.fromkeys(self._held_while_warming)
         for name in "notes", "downloads":
-            (self._scratch / name).unlink(missing_ok=True)
+            (self._run_directory / name).unlink(missing_ok=True)
         self._start_layer()
-        with (self._scratch / "guard").open("r+b") as shared:
+        with (self._run_directory / "guard").open("r+b") as shared:
             generation = os.pread(shared.fileno(), 8, _GENERATION_OFFSET)
             following = int.from_bytes(generation, "little") + 1
             os.pwrite(shared.fileno(), following.to_bytes(8, "little"), _GENERATION_OFFSET)
@@ -101,7 +105,7 @@ class Sandbox:
     def show_instead(self, files: Mapping[str, bytes | None]) -> None:
         """Let the job see other contents, or no file, at these real paths."""
         for path, content in files.items():
-            root = self._memory if path.startswith("/dev/shm/") else self._scratch
+            root = self._memory if path.startswith("/dev/shm/") else self._run_directory
             upper = root / "files" / path.lstrip("/")
             for folder in map(str, reversed(Path(path).parents)):
                 if not (root / "files" / folder.lstrip("/")).exists():
@@ -119,7 +123,7 @@ class Sandbox:
         upper = root / "files" / path.lstrip("/")
         upper.mkdir(parents=True, exist_ok=True)
         status = upper.stat()
-        record = self._scratch / "lower" / f"{status.st_dev}-{status.st_ino}"
+        record = self._run_directory / "lower" / f"{status.st_dev}-{status.st_ino}"
         record.symlink_to("/" + path.rstrip("/"))
         mode = stat.S_IMODE(os.stat(path).st_mode)
         upper.chmod(mode if os.access(path, os.W_OK) else mode & ~stat.S_IWUSR)
@@ -139,21 +143,21 @@ class Sandbox:
         return variables
 
     def is_filling_disk(self) -> bool:
-        free = shutil.disk_usage(self._scratch).free
+        free = shutil.disk_usage(self._run_directory).free
         return free < min(_LEAST_FREE_BYTES, self._free_at_start // 4)
 
     def finish(self) -> list[HeldBack]:
         """Call when no process of the job is left."""
-        open_up(self._scratch)
+        open_up(self._run_directory)
         open_up(self._memory)
-        kept = keep_downloads(self._scratch, set(self._policy.own_servers))
+        kept = keep_downloads(self._run_directory, set(self._policy.own_servers))
         held = [*self._policy.settle(), *(_noted(*note) for note in self._notes())]
-        for root in self._scratch, self._memory:
-            held += changed_files(root / "files", self._scratch / "lower", kept)
+        for root in self._run_directory, self._memory:
+            held += changed_files(root / "files", self._run_directory / "lower", kept)
         return held
 
     def _notes(self) -> Iterator[tuple[str, str]]:
-        path = self._scratch / "notes"
+        path = self._run_directory / "notes"
         strings = iter(os.fsdecode(path.read_bytes()).split("\0") if path.exists() else ())
         return zip(strings, strings, strict=False)
 

@@ -1,6 +1,6 @@
 """A history gives what was asked for. The size of the block that was given is worked out here."""
 
-from willfit.analysis.allocator import LARGEST_SMALL, rounded_size
+from willfit.analysis.allocators.caching import LARGEST_SMALL, rounded_size
 from willfit.snapshots.trace import Entry, Trace
 
 

@@ -5,7 +5,7 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
-from willfit.analysis.allocator import Block, CachingAllocator, Pool, rounded_size
+from willfit.analysis.allocators.caching import Block, CachingAllocator, Pool, rounded_size
 from willfit.analysis.result import Result
 from willfit.errors import UsageError
 from willfit.formats.capture import EMPTY_CACHE, Capture, Run, Stage

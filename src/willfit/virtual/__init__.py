@@ -38,7 +38,7 @@ def card_file(
     threads: int,
     gpus: int,
 ) -> str:
-    """The description that `c/card.c` reads. NVML shows a capacity, bytes in use and a context."""
+    """What `c/core/card.c` reads. NVML shows a capacity, bytes in use and a context."""
     nearest = max((known for known in _LIMITS if known <= capability), default=min(_LIMITS))
     blocks, shared_kib = _LIMITS[nearest]
     number = capability[0] * 10 + capability[1]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy
 
-from willfit.analysis.need import Demand
-from willfit.analysis.usage import Usage
-from willfit.fixes.host import has_expandable_segments
+from willfit.analysis.measures.need import StageNeed
+from willfit.analysis.measures.usage import Usage
+from willfit.fixes.remedies.host import has_expandable_segments
 from willfit.formats.capture import Site
 from willfit.formats.plan import Remedies
 
@@ -20,8 +20,10 @@ def piece_bytes(room: int) -> int:
     return max(1 << 20, min(_LARGEST_PIECE, room // _PIECES_IN_ROOM >> 20 << 20))
 
 
-def with_cheap_remedies(remedies: Remedies, demand: Demand, target: float, room: int) -> Remedies:
-    usage, stage = demand.usage, demand.stage
+def with_cheap_remedies(
+    remedies: Remedies, stage_need: StageNeed, target: float, room: int
+) -> Remedies:
+    usage, stage = stage_need.usage, stage_need.stage
 
     def is_in(site: Site, function: str) -> bool:
         frames = (stage.frames[index] for index in site.frames)
@@ -38,17 +40,17 @@ def with_cheap_remedies(remedies: Remedies, demand: Demand, target: float, room:
         remedies = replace(remedies, loss_piece_bytes=piece)
     if _most_while_over(usage, is_step, target) > 2 * piece:
         remedies = replace(remedies, step_piece_bytes=piece)
-    if is_fragmented(demand, room):
+    if is_fragmented(stage_need, room):
         remedies = replace(remedies, expandable_segments=True)
     return remedies
 
 
-def is_fragmented(demand: Demand, room: int) -> bool:
+def is_fragmented(stage_need: StageNeed, room: int) -> bool:
     """In a way that expandable segments could help with, on this machine."""
-    settings = demand.stage.allocator
+    settings = stage_need.stage.allocator
     if settings.expandable or settings.driver_pool:
         return False
-    waste = demand.pool_bytes - demand.usage.allocated_bytes + demand.scratch_doubt
+    waste = stage_need.pool_bytes - stage_need.usage.allocated_bytes + stage_need.scratch_margin
     return waste > _NOTABLE * room and has_expandable_segments()
 
 

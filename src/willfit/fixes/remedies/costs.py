@@ -8,8 +8,8 @@ import numpy
 from numpy.typing import NDArray
 
 from willfit.formats.capture import CardSpec, Convolution, Run, Stage
+from willfit.formats.journal.op_trace import OpTrace
 from willfit.formats.plan import Cost
-from willfit.formats.study import Study
 
 Numbers = NDArray[numpy.float64]
 
@@ -53,17 +53,21 @@ def _flops_of(convolution: Convolution) -> int:
 class Work:
     """Running totals, by position."""
 
-    def __init__(self, stage: Stage, study: Study, rates: Rates) -> None:
+    def __init__(self, stage: Stage, op_trace: OpTrace, rates: Rates) -> None:
         self._length = len(stage.events) + 1
         flops = [_flops_of(each) for each in stage.convolutions]
         is_half = [each.element_bytes < 4 for each in stage.convolutions]
         convolved = dict.fromkeys(stage.convolved)  # a benchmark's trials repeat one
-        full = self._total(study.flops + [(at, flops[i]) for at, i in convolved if not is_half[i]])
-        half = self._total(study.half_flops + [(at, flops[i]) for at, i in convolved if is_half[i]])
+        full = self._total(
+            op_trace.flops + [(at, flops[i]) for at, i in convolved if not is_half[i]]
+        )
+        half = self._total(
+            op_trace.half_flops + [(at, flops[i]) for at, i in convolved if is_half[i]]
+        )
         events, sizes = numpy.array(stage.events, int), numpy.array([0, *stage.allocations.block])
         made = numpy.append(0.0, sizes[events.clip(0)].cumsum())
         self.flops = full + half
-        self.moved, self.stalled = self._total(study.moved), self._total(study.stalled)
+        self.moved, self.stalled = self._total(op_trace.moved), self._total(op_trace.stalled)
         self.seconds: Numbers = full / rates.flops + half / rates.half_flops
         self.seconds += _TOUCHES * made / rates.memory
 
@@ -78,13 +82,13 @@ def step_bounds(stage: Stage) -> list[tuple[int, int]]:
     return [(start, end) for start, end in pairwise(starts) if start < end]
 
 
-def step_costs(run: Run, studies: dict[str, Study]) -> list[Cost]:
+def step_costs(run: Run, op_traces: dict[str, OpTrace]) -> list[Cost]:
     """Of each step that was run."""
     rates, costs = Rates.of(run.card), []
-    for stage in [stage for stage in run.stages if stage.name in studies]:
-        study = studies[stage.name]
-        work = Work(stage, study, rates)
-        again = numpy.array(study.recomputed, int).reshape(-1, 2)
+    for stage in [stage for stage in run.stages if stage.name in op_traces]:
+        op_trace = op_traces[stage.name]
+        work = Work(stage, op_trace, rates)
+        again = numpy.array(op_trace.recomputed, int).reshape(-1, 2)
         for start, end in step_bounds(stage):
             first, last = again[(start <= again[:, 0]) & (again[:, 0] < end)].T
             flops, seconds = (
@@ -94,7 +98,7 @@ def step_costs(run: Run, studies: dict[str, Study]) -> list[Cost]:
             moved, stalled = (total[end] - total[start] for total in (work.moved, work.stalled))
             plain = (work.seconds[end] - work.seconds[start]) / (1 + seconds)
             slowdown = seconds + (rates.seconds_to_move(moved, stalled) / plain if plain else 0)
-            size, host = int(moved + stalled), study.peak_host_bytes
+            size, host = int(moved + stalled), op_trace.peak_host_bytes
             costs.append(Cost(round(flops, 4), size, round(float(slowdown), 3), host))
     return costs
 

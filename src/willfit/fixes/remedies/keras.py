@@ -8,8 +8,8 @@ import os
 import re
 from dataclasses import replace
 
-from willfit.analysis.allocator import MiB
-from willfit.analysis.bfc_need import BfcDemand
+from willfit.analysis.allocators.caching import MiB
+from willfit.analysis.measures.bfc_need import BfcStageNeed
 from willfit.fixes.remedies.attempts import Attempt, Runner
 from willfit.formats.capture import Framework
 from willfit.formats.plan import Cost, Remedies
@@ -45,7 +45,7 @@ def plan_for_keras(run: Runner, plain: Attempt) -> Attempt | None:
 
     def attempt(remedies: Remedies) -> Attempt:
         found = run(remedies, None, "")
-        return _Costed(remedies, found.trial, found.studies)
+        return _Costed(remedies, found.trial, found.op_traces)
 
     def with_room(latest: Attempt) -> Attempt | None:
         """The pool is widened only where that decides it, since headroom cannot be proved."""
@@ -74,27 +74,31 @@ def plan_for_keras(run: Runner, plain: Attempt) -> Attempt | None:
     return None
 
 
-def _too_large(attempt: Attempt) -> list[BfcDemand]:
+def _too_large(attempt: Attempt) -> list[BfcStageNeed]:
     trial = attempt.trial
     stages = [stage for stage in trial.run.stages if stage.events and stage.allocator.bfc]
-    demands = [BfcDemand(stage, trial.run, trial.result.card.in_use_bytes) for stage in stages]
-    return [each for each in demands if each.pool_range(trial.run.card)[1] > _limit(each, attempt)]
+    stage_needs = [
+        BfcStageNeed(stage, trial.run, trial.result.card.in_use_bytes) for stage in stages
+    ]
+    return [
+        each for each in stage_needs if each.pool_range(trial.run.card)[1] > _limit(each, attempt)
+    ]
 
 
-def _limit(demand: BfcDemand, attempt: Attempt) -> int:
+def _limit(stage_need: BfcStageNeed, attempt: Attempt) -> int:
     card = attempt.trial.run.card
     larger_context = card.context_range_bytes[1] - card.context_bytes
-    return demand.pool_limit(card, attempt.trial.result.card.in_use_bytes + larger_context)
+    return stage_need.pool_limit(card, attempt.trial.result.card.in_use_bytes + larger_context)
 
 
-def _widest(demand: BfcDemand, attempt: Attempt) -> int:
+def _widest(stage_need: BfcStageNeed, attempt: Attempt) -> int:
     """A cap that the user has set is left as it is."""
-    pool, trial = demand.pool, attempt.trial
+    pool, trial = stage_need.pool, attempt.trial
     usual = _JAX_FRACTION if pool.framework == "jax" else 0
-    if not _loads_lazily(demand.stage.framework) or pool.fixed_bytes or pool.fraction != usual:
-        return _limit(demand, attempt)
-    outside = trial.run.card.context_range_bytes[1] + max(_HEADROOM, demand.stage.peak_direct)
-    return max(_limit(demand, attempt), trial.room - outside)
+    if not _loads_lazily(stage_need.stage.framework) or pool.fixed_bytes or pool.fraction != usual:
+        return _limit(stage_need, attempt)
+    outside = trial.run.card.context_range_bytes[1] + max(_HEADROOM, stage_need.stage.peak_direct)
+    return max(_limit(stage_need, attempt), trial.room - outside)
 
 
 def _loads_lazily(framework: Framework | None) -> bool:
@@ -108,11 +112,11 @@ def _loads_lazily(framework: Framework | None) -> bool:
 def _with_wider_pool(attempt: Attempt) -> Remedies | None:
     """None unless that would be enough."""
     card, remedies = attempt.trial.run.card, attempt.remedies
-    for demand in _too_large(attempt):
-        widest = _widest(demand, attempt)
-        if demand.pool_range(card)[1] > widest:
+    for stage_need in _too_large(attempt):
+        widest = _widest(stage_need, attempt)
+        if stage_need.pool_range(card)[1] > widest:
             return None
-        if demand.pool.framework == "jax":
+        if stage_need.pool.framework == "jax":
             fraction = math.floor(1000 * widest / card.capacity_bytes) / 1000
             remedies = replace(remedies, jax_fraction=fraction)
         else:
@@ -120,31 +124,31 @@ def _with_wider_pool(attempt: Attempt) -> Remedies | None:
     return None if remedies == attempt.remedies else remedies
 
 
-def _state_cost(demand: BfcDemand, attempt: Attempt) -> float:
+def _state_cost(stage_need: BfcStageNeed, attempt: Attempt) -> float:
     """Its part of the top of the range."""
-    high = demand.pool_range(attempt.trial.run.card)[1]
-    return high * demand.usage.state_bytes / demand.usage.allocated_bytes
+    high = stage_need.pool_range(attempt.trial.run.card)[1]
+    return high * stage_need.usage.state_bytes / stage_need.usage.allocated_bytes
 
 
-def _is_reducible(demand: BfcDemand, attempt: Attempt) -> bool:
-    stage = demand.stage
+def _is_reducible(stage_need: BfcStageNeed, attempt: Attempt) -> bool:
+    stage = stage_need.stage
     uses_keras = any(frame.package == "keras" for frame in stage.frames)
     trains = any(site.phase == "backward" for site in stage.sites)
-    return uses_keras and trains and demand.usage.state_bytes < _widest(demand, attempt)
+    return uses_keras and trains and stage_need.usage.state_bytes < _widest(stage_need, attempt)
 
 
 def _pieces_wanted(attempt: Attempt) -> int:
     """A power of two, which most batches divide by."""
     ratio = 2.0
-    for demand in _too_large(attempt):
-        state = _state_cost(demand, attempt)
-        passing = demand.pool_range(attempt.trial.run.card)[1] - state
-        ratio = max(ratio, passing / max(1, _limit(demand, attempt) - state))
+    for stage_need in _too_large(attempt):
+        state = _state_cost(stage_need, attempt)
+        passing = stage_need.pool_range(attempt.trial.run.card)[1] - state
+        ratio = max(ratio, passing / max(1, _limit(stage_need, attempt) - state))
     return min(_MOST_PIECES, 1 << math.ceil(math.log2(ratio)))
 
 
 def _is_lighter(latest: Attempt, earlier: Attempt) -> bool:
-    state = max((demand.usage.state_bytes for demand in _too_large(earlier)), default=0)
+    state = max((stage_need.usage.state_bytes for stage_need in _too_large(earlier)), default=0)
     passing = earlier.trial.allocated - state
     is_less = earlier.trial.allocated - latest.trial.allocated > _NOTABLE * passing
     return not latest.trial.problem and (is_less or latest.trial.has_room)

@@ -7,7 +7,7 @@ from willfit.fixes.remedies.inexact import NOTES, likely_enough, named_remedies
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.wording import describe_cost, describe_remedies
 from willfit.fixes.result import Plan
-from willfit.fixes.trials import Trial, Trials, in_parallel
+from willfit.fixes.trials.runner import Trial, Trials, in_parallel
 
 
 class Offers:

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from willfit.analysis.need import Demand
-from willfit.fixes.host import most_pinned
+from willfit.analysis.measures.need import StageNeed
 from willfit.fixes.remedies.attempts import Attempt, Runner
 from willfit.fixes.remedies.cheap import is_fragmented, piece_bytes, with_cheap_remedies
 from willfit.fixes.remedies.choice import Limits, cheapest
 from willfit.fixes.remedies.costs import Rates
+from willfit.fixes.remedies.host import most_pinned
 from willfit.fixes.remedies.keras import plan_for_keras
 from willfit.fixes.remedies.savings import Savings
-from willfit.fixes.trials import Trial, trains
+from willfit.fixes.trials.runner import Trial, trains
 from willfit.formats.plan import Remedies
 
 _MOST_TRIALS = 7
@@ -56,8 +56,10 @@ class _Planner:
 
     def _with_cheap_remedies(self, attempt: Attempt) -> Remedies:
         remedies = attempt.remedies
-        for demand in attempt.too_large():
-            remedies = with_cheap_remedies(remedies, demand, attempt.target(demand), self._room)
+        for stage_need in attempt.too_large():
+            remedies = with_cheap_remedies(
+                remedies, stage_need, attempt.target(stage_need), self._room
+            )
         return remedies
 
     def _survey(self) -> Attempt:
@@ -75,15 +77,15 @@ class _Planner:
         """Past the last new peak. A stage of a pipeline must end, if it can, for the next one."""
         plain = self._plain
         stages = plain.trial.run.stages
-        if len(stages) == len(plain.demands) == 1:
-            return plain.last_new_peak(plain.demands[0]) + _STEPS_BEYOND
+        if len(stages) == len(plain.stage_needs) == 1:
+            return plain.last_new_peak(plain.stage_needs[0]) + _STEPS_BEYOND
         stuck = [stage.steps[-1][1] + 1 for stage in stages if stage.stopped and not stage.skips]
         return max(stuck, default=_ENDLESS)
 
     def _search(self, survey: Attempt) -> Attempt | None:
         # Dropping and moving leave gaps that the survey has not seen, and a miss costs a whole run.
         margin = _WORTH_A_RETRY * self._room * (survey.trial.run.seconds > _QUICK_SECONDS)
-        targets = {each.stage.name: survey.target(each) - margin for each in survey.demands}
+        targets = {each.stage.name: survey.target(each) - margin for each in survey.stage_needs}
         base, may_recompute = survey.remedies, True
         tried = {survey.remedies}
         best: Attempt | None = None
@@ -105,7 +107,9 @@ class _Planner:
                     break
                 may_recompute = False
                 continue
-            pinned = max((study.peak_host_bytes for study in attempt.studies.values()), default=0)
+            pinned = max(
+                (op_trace.peak_host_bytes for op_trace in attempt.op_traces.values()), default=0
+            )
             if pinned > most_pinned():
                 asked = remedies.offload_bytes + remedies.optimizer_host_bytes or self._host
                 self._host = _HOST_CAUTION * min(self._host, asked) * most_pinned() / pinned
@@ -121,10 +125,10 @@ class _Planner:
                 is_fragmented(each, self._room) for each in attempt.too_large()
             ):
                 base = replace(base, expandable_segments=True)
-            for demand in attempt.demands:
-                missed = demand.usage.allocated_bytes - attempt.target(demand)
-                if demand.stage.name in targets:
-                    targets[demand.stage.name] -= missed
+            for stage_need in attempt.stage_needs:
+                missed = stage_need.usage.allocated_bytes - attempt.target(stage_need)
+                if stage_need.stage.name in targets:
+                    targets[stage_need.stage.name] -= missed
         return best
 
     def _remedies(
@@ -132,9 +136,9 @@ class _Planner:
     ) -> Remedies:
         """One set serves every stage, so each figure is that of the stage that needs it most."""
         parts = [
-            self._for_stage(survey, demand, targets[demand.stage.name], may_recompute)
-            for demand in survey.demands
-            if demand.usage.allocated_bytes > targets[demand.stage.name]
+            self._for_stage(survey, stage_need, targets[stage_need.stage.name], may_recompute)
+            for stage_need in survey.stage_needs
+            if stage_need.usage.allocated_bytes > targets[stage_need.stage.name]
         ] or [Remedies()]
         state = max(part.optimizer_host_bytes for part in parts)
         relieved = [part.above_bytes for part in parts if part.recompute or part.offload_bytes]
@@ -151,19 +155,19 @@ class _Planner:
         )
 
     def _for_stage(
-        self, survey: Attempt, demand: Demand, target: float, may_recompute: bool
+        self, survey: Attempt, stage_need: StageNeed, target: float, may_recompute: bool
     ) -> Remedies:
-        usage, name = demand.usage, demand.stage.name
+        usage, name = stage_need.usage, stage_need.stage.name
         host, window = self._host, _PIECES_IN_FLIGHT * self._piece
-        if not trains(replace(survey.trial.run, stages=[demand.stage])):
+        if not trains(replace(survey.trial.run, stages=[stage_need.stage])):
             away = min(host, usage.allocated_bytes - target + window)
             above = max(1, int(usage.state_bytes - away))
             return Remedies(stream_above_bytes=above, in_flight_bytes=window * (above > 1))
         if name not in self._savings:
-            study = survey.studies[name]
-            self._savings[name] = Savings(usage, study, self._rates, lowest=target / 2)
+            op_trace = survey.op_traces[name]
+            self._savings[name] = Savings(usage, op_trace, self._rates, lowest=target / 2)
         savings = self._savings[name]
-        rows = zip(demand.stage.allocations.block, usage.kinds, strict=True)
+        rows = zip(stage_need.stage.allocations.block, usage.kinds, strict=True)
         state = min(usage.lasting_bytes, sum(size for size, kind in rows if kind == "optimizer"))
         limits = Limits(target, state * self._may_park, host)
         choice = cheapest(savings, self._rates, limits, may_recompute)

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from willfit.errors import UsageError
-from willfit.fixes.discovery import own_sources
-from willfit.fixes.trials import Trial
+from willfit.fixes.settings.discovery import own_sources
+from willfit.fixes.trials.runner import Trial
+from willfit.formats.journal.setting_sources import SettingSources
 from willfit.formats.plan import Cost, Remedies, SavedPlan, load_plan
 from willfit.formats.secrets import may_stand_for
-from willfit.formats.sightings import Sightings
 
 _LARGEST_CONFIG = 256 << 10  # a larger file is data
 _LARGEST_SOURCE = 16 << 20
 
 
 def saved_plan(
-    trial: Trial, remedies: Remedies, cost: Cost, processes: list[Sightings]
+    trial: Trial, remedies: Remedies, cost: Cost, processes: list[SettingSources]
 ) -> SavedPlan:
     run, result = trial.run, trial.result
     sources = [path for process in processes for path in own_sources(process)]

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy
 
-from willfit.analysis.kinds import STATE
-from willfit.analysis.usage import Usage
+from willfit.analysis.measures.kinds import STATE
+from willfit.analysis.measures.usage import Usage
 from willfit.fixes.remedies.costs import Numbers, Rates, Work, step_bounds
-from willfit.formats.study import Call, Study
+from willfit.formats.journal.op_trace import ModuleCall, OpTrace
 
 _SMALLEST_MOVED = 1 << 18
 _MOST_MOMENTS = 4000
@@ -36,9 +36,9 @@ class Module:
 class Savings:
     """The moments are the highest points above `lowest` bytes, in steps that differ."""
 
-    def __init__(self, usage: Usage, study: Study, rates: Rates, lowest: float) -> None:
-        self._usage, self._study, stage = usage, study, usage.stage
-        self._work, self._steps = Work(stage, study, rates), step_bounds(stage)
+    def __init__(self, usage: Usage, op_trace: OpTrace, rates: Rates, lowest: float) -> None:
+        self._usage, self._op_trace, stage = usage, op_trace, usage.stage
+        self._work, self._steps = Work(stage, op_trace, rates), step_bounds(stage)
         self._allocated = numpy.array(usage.allocated_after, float)
         self._sizes = stage.allocations.block
         events = numpy.array(stage.events, int)
@@ -47,10 +47,10 @@ class Savings:
         self._moments = self._critical_moments(lowest)
         self.allocated: Numbers = self._allocated[self._moments]
         self._touches: dict[int, list[tuple[int, bool]]] = defaultdict(list)
-        for save in study.saves:
+        for save in op_trace.saves:
             if save.row >= 0 and usage.kinds[save.row] not in STATE:
                 self._touches[save.row] += [(save.position, False), *((u, True) for u in save.uses)]
-        self._positions = [save.position for save in study.saves]
+        self._positions = [save.position for save in op_trace.saves]
         spans = [span for row in self._touches for span in self._idle_spans(row)]
         self.movable = self._at_moments(spans)
         # A storage moves whole, so the last one overshoots, by about this much at most.
@@ -63,7 +63,7 @@ class Savings:
 
     def _critical_moments(self, lowest: float) -> list[int]:
         """Between two saves or uses nothing can be done, so only the highest point counts."""
-        saves = self._study.saves
+        saves = self._op_trace.saves
         cuts = sorted({at for save in saves for at in (save.position, *save.uses)})
         moments, seen = [], set()
         for start, end in self._steps:
@@ -110,33 +110,33 @@ class Savings:
         return max(0, bisect_right(self._steps, position, key=lambda step: step[0]) - 1)
 
     def _modules(self) -> list[Module]:
-        by_name: dict[str, list[Call]] = defaultdict(list)
+        by_name: dict[str, list[ModuleCall]] = defaultdict(list)
         steps = {self._step_of(moment) for moment in self._moments}
-        barred = {call.name for call in self._study.calls if not self._is_repeatable(call)}
-        for call in self._study.calls:
+        barred = {call.name for call in self._op_trace.calls if not self._is_repeatable(call)}
+        for call in self._op_trace.calls:
             if call.name not in barred and call.end_save > call.first_save:
                 by_name[call.name] += [call] * (self._step_of(call.end - 1) in steps)
         modules = [self._module(name, calls) for name, calls in by_name.items() if calls]
         least = _SMALLEST_SHARE * self._usage.allocated_bytes
         return [module for module in modules if module.saves.max(initial=0) > least]
 
-    def _uses(self, call: Call) -> list[int]:
-        saves = self._study.saves[call.first_save : call.end_save]
+    def _uses(self, call: ModuleCall) -> list[int]:
+        saves = self._op_trace.saves[call.first_save : call.end_save]
         return [save.uses[0] for save in saves if save.uses]
 
-    def _is_repeatable(self, call: Call) -> bool:
+    def _is_repeatable(self, call: ModuleCall) -> bool:
         rows = *call.inputs, *call.weights
-        writes = [at for row in rows for at in self._study.writes.get(row, ())]
+        writes = [at for row in rows for at in self._op_trace.writes.get(row, ())]
         later = [at for at in writes if at >= call.end and at > call.start]
         return call.is_repeatable and not (later and min(later) <= min(self._uses(call), default=0))
 
-    def _module(self, name: str, calls: list[Call]) -> Module:
+    def _module(self, name: str, calls: list[ModuleCall]) -> Module:
         saves: list[Span] = []
         holds: list[Span] = []
         seconds: dict[int, float] = defaultdict(float)
         within = set()
         for call in calls:
-            own = self._study.saves[call.first_save : call.end_save]
+            own = self._op_trace.saves[call.first_save : call.end_save]
             rows = {s.row for s in own if s.row >= call.first_row} - {*call.outputs}
             uses = self._uses(call) or [max([call.end, *(int(self._freed[row]) for row in rows)])]
             again, done = min(uses), max(uses) + 1
@@ -150,8 +150,8 @@ class Savings:
             seconds[self._step_of(call.start)] += taken + _SECONDS_A_CHECKPOINT
             outer = call.outer
             while outer >= 0:
-                within.add(self._study.calls[outer].name)
-                outer = self._study.calls[outer].outer
+                within.add(self._op_trace.calls[outer].name)
+                outer = self._op_trace.calls[outer].outer
         saved, held = map(self._at_moments, (saves, holds))
         first = calls[0].first_save
         return Module(name, saved, held, max(seconds.values()), first, within - {name})

@@ -1,4 +1,4 @@
-"""Masks the secrets in whatever is about to leave for a file. See docs/reports.md.
+"""Masks the secrets in whatever is about to leave for a file. See docs/reference/reports.md.
 
 Every text is masked unless `walking` lists its field, so a new field needs no care.
 """

@@ -1,1 +1,1 @@
-"""Covers the whole job: each iteration is run, scouted or jumped over. See docs/whole-job.md."""
+"""Covers the whole job: each iteration is run, scouted or jumped over."""

@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Iterator
 
-from ..callers import package_of
+from ..runtime.callers import package_of
 from .clock import Sleepers
 from .reading.inert import is_inert
 from .reading.paths import evaluate
@@ -21,7 +21,7 @@ from .reading.terms import CLOCK, OUTSIDE, Term, sources_of
 
 if TYPE_CHECKING:
     from .loop import Loop
-    from .watcher import Watcher
+    from .loop_tracer import Watcher
 
 _MONTH = 30 * 86400
 

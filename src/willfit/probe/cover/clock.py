@@ -12,9 +12,9 @@ import time
 from functools import partial
 from typing import Any, Callable
 
-from ..callers import FRAMEWORKS, package_of
-from ..patching import wrap
-from ..session import Session
+from ..runtime.callers import FRAMEWORKS, package_of
+from ..runtime.patching import wrap
+from ..runtime.session import Session
 from .reading.callees import QUIET
 
 _CLOCKS = ("time", "monotonic", "perf_counter")

@@ -9,7 +9,7 @@ from .reading.syntax import Statement
 from .reading.terms import CLOCK, MADE_UP, OUTSIDE, SELECTED, sources_of
 
 if TYPE_CHECKING:
-    from .watcher import Watcher
+    from .loop_tracer import Watcher
 
 
 class Doubts:

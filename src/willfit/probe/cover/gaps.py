@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Hashable, MutableSet
 
-from ..session import Session
+from ..runtime.session import Session
 from .reading.syntax import Statement
 
 

@@ -6,11 +6,11 @@ from collections import Counter, deque
 from time import monotonic
 from typing import Any, Hashable, Iterator, NamedTuple
 
+from .fingerprints import Likeness
 from .jump.growth import Growth
-from .likeness import Likeness
 from .predict.conditions import Condition
 from .predict.formulas import Formula
-from .predict.phases import Phases
+from .predict.regimes import Phases
 from .predict.trends import Trend
 from .reading.syntax import Statement
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..frames import variables_of
+from ..runtime.frames import variables_of
 from .jump.counters import find_counter
 from .reading.paths import Path, value_in
 from .reading.syntax import Statement
 
 if TYPE_CHECKING:
-    from .follower import Follower
-    from .watcher import Watcher
+    from .frame_tracer import Follower
+    from .loop_tracer import Watcher
 
 
 def observe(watcher: Watcher, frame: FrameType, statement: Statement, follower: Follower) -> None:

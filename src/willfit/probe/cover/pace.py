@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 
-from ..session import Session
+from ..runtime.session import Session
 from .loop import Loop
 
 # Of the time limit: for iterations that something in doubt makes worth running, if they can all be

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from types import CodeType
 
-from ..callers import package_of
+from ..runtime.callers import package_of
 from .reading.syntax import statements_of
 
 # No decision about training is made in these, and following them would be slow.

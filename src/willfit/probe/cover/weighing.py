@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from ..frames import variables_of
+from ..runtime.frames import variables_of
 from .reading.influence import Reading
 from .reading.paths import evaluate
 from .reading.sizes import SAMPLES
@@ -13,7 +13,7 @@ from .reading.syntax import Statement
 from .reading.terms import Term, sources_of
 
 if TYPE_CHECKING:
-    from .watcher import Watcher
+    from .loop_tracer import Watcher
 
 _MOST_TIMES_WATCHED = 256  # of one statement in one iteration
 

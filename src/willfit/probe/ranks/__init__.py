@@ -1,11 +1,11 @@
-"""Lets the ranks of a PyTorch job run together, with no network. See docs/several-gpus.md."""
+"""Lets the ranks of a PyTorch job run together, with no network."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..imports import ImportWatcher
-from ..session import Session
+from ..runtime.imports import ImportWatcher
+from ..runtime.session import Session
 
 if TYPE_CHECKING:
     from .link import Link

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..patching import wrap
+from ..runtime.patching import wrap
 
 _KEEPS_TENSORS_SINCE = "2.8"
 

@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from typing import Any, Generator, List, Tuple
 
-from ..session import Session
+from ..runtime.session import Session
 from .groups import Groups
 from .link import Link
 
@@ -20,7 +20,7 @@ class RefusedError(Exception):
 
 
 class _Native(ctypes.Structure):
-    """As in virtual/c/nccl.c. The size is 0 once it is destroyed."""
+    """As in virtual/c/cuda/libraries/nccl.c. The size is 0 once it is destroyed."""
 
     _fields_ = (
         *[(name, ctypes.c_int) for name in ("size", "rank", "device", "gpu")],
@@ -56,7 +56,7 @@ class Communicators:
         made = self.by_handle[handle] = Communicator(handle, is_local)
         if made.is_local:
             yield [], []
-        elif link.gang is None:
+        elif link.process_group is None:
             self._session.write("unsupported", "NCCL without a process group")
             raise RefusedError
         else:

@@ -9,9 +9,9 @@ from typing import Any, Callable
 
 import torch
 
-from ..imports import ImportWatcher
-from ..patching import wrap
-from ..session import Session
+from ..runtime.imports import ImportWatcher
+from ..runtime.patching import wrap
+from ..runtime.session import Session
 from .link import Link
 
 ONE_TO_ONE = "they send to each other one to one, as a pipeline's stages do"
@@ -50,9 +50,9 @@ class Groups:
         **more: Any,
     ) -> Any:
         """The host may be a real cluster, and the port a real job's."""
-        gang = self._link.join(str(port), rank, world)
+        process_group = self._link.join(str(port), rank, world)
         self._has_met = True
-        name = f"{gang}.store"
+        name = f"{process_group}.store"
         store = torch.distributed.FileStore(os.path.join(self._session.directory, name), -1)
         store.set_timeout(timeout)
         return store

@@ -10,7 +10,7 @@ import os
 import signal
 from typing import Any
 
-from ..session import Session
+from ..runtime.session import Session
 from .link import LAUNCH
 
 _MOST_RUN_IN_FULL = 4
@@ -87,7 +87,7 @@ class Launcher:
             "TORCHELASTIC_MAX_RESTARTS": 0,
             "TORCHELASTIC_RUN_ID": config.run_id or "none",
             "TORCHELASTIC_USE_AGENT_STORE": False,
-            "WILLFIT_MACHINE": f"{machine * gpus},{gpus}",  # see virtual/c/devices.c
+            "WILLFIT_MACHINE": f"{machine * gpus},{gpus}",  # see virtual/c/core/devices.c
             LAUNCH: f"{os.getpid()},{rank},{machines * each},{running},{each}",
         }
         if getattr(config, "virtual_local_rank", False):

@@ -1,4 +1,4 @@
-"""This process's place among the ranks, and its line to the others. See launch/hub.py."""
+"""This process's place among the ranks, and its line to launch/ranks/rendezvous.py."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any, Callable, NoReturn
 
-from ..session import Session
+from ..runtime.session import Session
 
 # Set by the launcher: its process id, the rank, and how many ranks there are in all, in this run
 # and on a machine.
@@ -22,7 +22,7 @@ class Link:
         self._session = session
         self._lines = threading.local()
         self._launcher, *numbers = os.environ.get(LAUNCH, "").split(",")
-        self.gang: int | None = None
+        self.process_group: int | None = None
         self.is_cut_off = False  # in a trial
         place = [int(each) for each in numbers] or [0, 1, 1, 1]
         self.rank, self.world, self.running, self._on_machine = place
@@ -32,15 +32,15 @@ class Link:
         if numbers:
             self._announce()
         self._launched = self.world, self.running
-        os.register_at_fork(after_in_child=self._leave_gang)
+        os.register_at_fork(after_in_child=self._leave_process_group)
 
     @property
     def runs_all(self) -> bool:
         """Otherwise the last rank that runs stands in for the rest."""
         return self.running == self.world
 
-    def _leave_gang(self) -> None:
-        self.gang, self._lines = None, threading.local()
+    def _leave_process_group(self) -> None:
+        self.process_group, self._lines = None, threading.local()
 
     def _announce(self) -> None:
         on_machine = self.world if self.runs_all else self._on_machine
@@ -52,9 +52,9 @@ class Link:
             self.stop_as_unlike("their process group is not the one that the launcher made")
         self.rank, self.world, self.running = rank, world, running if running < launched else world
         self._announce()
-        self.gang = int(self._ask("join", f"{self._launcher} {name}", rank, self.running))
+        self.process_group = int(self._ask("join", f"{self._launcher} {name}", rank, self.running))
         self.collectives, self._position = 0, [0, 0]
-        return self.gang
+        return self.process_group
 
     def _ask(self, *request: Any) -> Any:
         if not hasattr(self._lines, "answers"):
@@ -79,7 +79,7 @@ class Link:
         if self.is_cut_off:  # the others are taken to say what this one does
             mail.update(dict.fromkeys(wanted, next(iter(mail.values()), None)))
         elif posts or wanted:
-            values = self._ask("exchange", self.gang, self.rank, posts, wanted)
+            values = self._ask("exchange", self.process_group, self.rank, posts, wanted)
             if values is None:
                 self.stop_as_stuck("waited in a collective that another rank never began")
             mail.update(zip(wanted, values))
@@ -87,7 +87,7 @@ class Link:
 
     def activity(self) -> int:
         """It changes whenever this rank has to do with others."""
-        if self.gang is None or self.running == 1:
+        if self.process_group is None or self.running == 1:
             return 0
         return self.collectives + self.messages + self.other_collectives()
 
@@ -95,7 +95,7 @@ class Link:
         """The least of each number among the ranks; zeros if one of them is not at this point."""
         begun = self.collectives + self.other_collectives()
         self._position = [begun, self._position[1] + 1 if begun == self._position[0] else 0]
-        outcome = self._ask("vote", self.gang, self.rank, self._position, topic, numbers)
+        outcome = self._ask("vote", self.process_group, self.rank, self._position, topic, numbers)
         return list(outcome or [0] * len(numbers))
 
     def stop_as_stuck(self, what: str) -> NoReturn:

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import tracing
-from ..session import Session
-from ..unseen import hide_from_compiler, plainly, set_compiler
+from ..runtime import tracing
+from ..runtime.hide_from_compiler import hide_from_compiler, plainly, set_compiler
+from ..runtime.session import Session
 from ..values.torch.contents import Contents, is_capturing
 from .collectives import FROM_ROOT, JOINS, MEAN, SPLITS, TO_ROOT, combine
 from .communicators import Communicator, Communicators, Exchange, RefusedError

@@ -8,7 +8,7 @@ from typing import Any, Callable, List, Optional
 
 import torch
 
-from ..session import Session
+from ..runtime.session import Session
 from ..values.torch import stand_ins
 from ..values.torch.cells import GUESSED, KNOWN, MOST, PLAIN, THRESHOLD, LostError
 from ..values.torch.contents import Contents

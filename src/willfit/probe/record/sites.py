@@ -7,7 +7,7 @@ import os
 from types import CodeType, FrameType
 from typing import Tuple
 
-from ..session import Session
+from ..runtime.session import Session
 
 Key = Tuple[int, ...]
 _PROBE = os.path.dirname(os.path.dirname(__file__))

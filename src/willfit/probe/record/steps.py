@@ -6,7 +6,7 @@ import ctypes
 from time import monotonic
 from typing import Callable, Hashable
 
-from ..session import Session
+from ..runtime.session import Session
 
 # A job that is already too large is stopped when it has neither grown nor jumped ahead for
 # this many steps, and for one of the two budgets.

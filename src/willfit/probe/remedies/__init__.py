@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, Callable
 
-from ..imports import ImportWatcher
+from ..runtime.imports import ImportWatcher
 from .pools import widen_pools
 
 REFUSED = 2

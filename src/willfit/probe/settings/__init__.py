@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..imports import ImportWatcher
-from ..session import Session
+from ..runtime.imports import ImportWatcher
+from ..runtime.session import Session
 from .files import watch_files
 from .images import watch_images
 from .parsers import Parsers

@@ -12,8 +12,8 @@ from functools import wraps
 from importlib.machinery import SourceFileLoader
 from typing import Any, Callable
 
-from ..callers import package_of
-from ..session import Session
+from ..runtime.callers import package_of
+from ..runtime.session import Session
 
 _CONFIG = re.compile(r"\.(ya?ml|json[c5]?|toml|ini|cfg|conf|config|gin|txt|env|properties)$", re.I)
 _CACHE = re.compile(r"(cache|processed|tokenized)[^/]*(/[^/]*)?$|\.(hdf5|np[yz]|pkl|pickle)$", re.I)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import wraps
 from typing import Any
 
-from ..imports import ImportWatcher
-from ..session import Session
+from ..runtime.imports import ImportWatcher
+from ..runtime.session import Session
 
 _MULTIPLE = 8  # many networks need it
 _MOST_SIZES = 200

@@ -1,4 +1,4 @@
-"""Describes the flags of each command-line parser, in one form. See formats/sightings.py."""
+"""Describes the flags of each command-line parser, in one form."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Callable, Dict, Iterable, Iterator
 
-from ..callers import package_of, script_frames
-from ..imports import ImportWatcher
-from ..session import Session
+from ..runtime.callers import package_of, script_frames
+from ..runtime.imports import ImportWatcher
+from ..runtime.session import Session
 
 Flag = Dict[str, Any]
 _LAUNCHERS = ("accelerate", "absl", "deepspeed", "fire", "hydra", "torch")

@@ -1,1 +1,1 @@
-"""Supplies the values that a script reads from the card. See docs/values.md."""
+"""Supplies the values that a script reads from the card. See docs/reference/values.md."""

@@ -9,9 +9,9 @@ import sys
 from types import FrameType
 from typing import Callable
 
-from ..callers import own_frames, script_frames
-from ..flow import Exit, source_of
-from ..session import Session
+from ..runtime.callers import own_frames, script_frames
+from ..runtime.flow import Exit, source_of
+from ..runtime.session import Session
 from .exits import ExitWatcher
 from .stoppers import disarm_stoppers
 

@@ -7,9 +7,9 @@ from functools import reduce
 from types import FrameType
 from typing import Callable
 
-from .. import tracing
-from ..flow import Exit
-from ..frames import variables_of
+from ..runtime import tracing
+from ..runtime.flow import Exit
+from ..runtime.frames import variables_of
 
 
 class ExitWatcher:

@@ -6,7 +6,7 @@ import gc
 import re
 from typing import Any
 
-from ..session import Session
+from ..runtime.session import Session
 
 _EARLY_STOPPER = re.compile(r"EarlyStop(ping|per)?(Callback|Hook|Monitor|Handler)?$")
 _ENDLESS = 1 << 40

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from willfit.analysis.comparison import Comparison
-from willfit.analysis.findings import tensor_text
-from willfit.analysis.kinds import KINDS
+from willfit.analysis.measures.kinds import KINDS
 from willfit.analysis.profile import Moment
+from willfit.analysis.remarks.findings import tensor_text
 from willfit.analysis.result import Peak, Result
 from willfit.reports import comparison as changes
 from willfit.reports import wording

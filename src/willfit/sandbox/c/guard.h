@@ -1,7 +1,7 @@
 /* A copy-on-write view of the file system, for every process of a dry run.
 
    Real files are the lower layer and are only ever read. Whatever the job changes lies in the
-   upper layer, a scratch tree with the same paths. There:
+   upper layer, a temporary tree with the same paths. There:
    - a symbolic link that starts with MARK stands for the real file that it names (a rename),
      or for nothing if it names none (a deletion);
    - a directory shows the real directory that `lower/<its inode>` names, if there is one.

@@ -48,7 +48,7 @@ static mode_t permissions(const char *lower, const struct stat *status) {
     return mode;
 }
 
-/* Only the stretches that hold data, and only if they leave half the scratch space free. */
+/* Only the stretches that hold data, and only if they leave half the disk free. */
 static int copy_contents(int from, int to, const struct stat *status, const char *path) {
     struct statfs disk;
     if (!REAL(ioctl, to, FICLONE, from)) return 0;

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from willfit.probe.hold.reads import is_read
+from willfit.probe.uploads.reads import is_read
 from willfit.sandbox.network.processes import Process
 
 # The options that leave a request a plain GET, as getopt wants them, and the files that add more.

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-from willfit.probe.hold.reads import is_read
+from willfit.probe.uploads.reads import is_read
 from willfit.sandbox.network.decoy import HTTP_REFUSAL
 from willfit.sandbox.network.link import CHUNK, End, Link, UnknownProtocolError, both_ways
 from willfit.sandbox.network.rules import Place, plain_host

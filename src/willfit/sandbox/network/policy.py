@@ -25,8 +25,8 @@ _PASS, _REFUSE = Answer(PASS), Answer(errno.EACCES)
 
 
 class Policy:
-    def __init__(self, scratch: Path, protection: Protection) -> None:
-        self._scratch, self._protection = scratch, protection
+    def __init__(self, run_directory: Path, protection: Protection) -> None:
+        self._run_directory, self._protection = run_directory, protection
         self._name_servers = addresses.name_servers()
         self._resolve = cache(addresses.resolve)
         self._names: dict[str, dict[str, None]] = defaultdict(dict)  # of an address, latest last
@@ -88,8 +88,10 @@ class Policy:
         offline = self._protection.offline
         if place in self._name_servers or services.HOST_LOOKUP.fullmatch(place.host):
             return Answer(errno.ENETUNREACH) if offline else _PASS
-        if place.host == f"@{self._scratch.name}" or services.USER_LOOKUP.fullmatch(place.host):
-            return _PASS  # the first is launch/hub.py
+        if place.host == f"@{self._run_directory.name}" or services.USER_LOOKUP.fullmatch(
+            place.host
+        ):
+            return _PASS  # the first is launch/ranks/rendezvous.py
         listeners = self._listeners(place, is_stream)
         if listeners and listeners <= self._own_sockets:
             self._own_sockets.add(question.second)  # so that a datagram can be answered
@@ -127,7 +129,7 @@ class Policy:
 
     def _connect(self, place: Place, question: Question) -> Answer:
         process = find_process(question.pid)
-        if process and only_downloads(process, self._scratch / "files"):
+        if process and only_downloads(process, self._run_directory / "files"):
             return _PASS
         named, family = self._named(place), int.from_bytes(question.data[:2], "little")
         if self._relays:
@@ -192,7 +194,7 @@ class Policy:
         living = [process for process in found if not process.has_ended]
         if target != -1 and not found:
             return Answer(errno.ESRCH)
-        strangers = [process for process in living if not process.belongs_to(self._scratch)]
+        strangers = [process for process in living if not process.belongs_to(self._run_directory)]
         if target != -1 and (not living or len(strangers) < len(living)):
             return _PASS  # a group is within one session, so it is all the job's or none of it
         if action:

@@ -30,9 +30,9 @@ class Process:
             yield process
             process = find_process(process.parent)
 
-    def belongs_to(self, scratch: Path) -> bool:
+    def belongs_to(self, run_directory: Path) -> bool:
         """A program can overwrite its environment, and a static one maps none of our files."""
-        mark = os.fsencode(f"{scratch}/")
+        mark = os.fsencode(f"{run_directory}/")
         return any(
             mark + b"libguard.so" in each.read("environ") or mark + b"guard\n" in each.read("maps")
             for each in self.lineage()

@@ -78,7 +78,7 @@ bool is_context_active(int device);
 void add_extent(char *start, size_t size, size_t requested);
 void remove_extent(char *start);
 
-/* journal.c: one JSON array a line, read by formats/journal.py. */
+/* journal.c: one JSON array a line, read by formats/journal. */
 void journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void put_journal_aside(char *memory, size_t size);
 void journal_exit(int status);
@@ -120,7 +120,7 @@ void keep_for_graphs(size_t size);
 /* by_name.c */
 extern bool serves_by_name, is_cuda_10;
 
-/* shelves.c */
+/* address_pool.c */
 void *take_addresses(size_t size);
 void return_addresses(void *start, size_t size);
 
@@ -141,7 +141,7 @@ void host_awaits_stream(const void *stream);
 void host_awaits_device(void);
 bool host_is_past(const struct clock *mark);
 
-/* board.c */
+/* shared_usage.c */
 enum { MOST_HOLDERS = 256 };
 struct holder {
     unsigned pid;

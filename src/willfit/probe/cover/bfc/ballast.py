@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from ...record.bfc.allocator import Changes
-from ...session import Session
+from ...runtime.session import Session
 from ..jump.ballast import Ballast
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ...session import Session
-from ...tracing import untraced
+from ...runtime.session import Session
+from ...runtime.tracing import untraced
 from ..data.datasets import Data
 from ..data.feeds import Feed
 

@@ -12,7 +12,7 @@ from ..clock import Clock, Sleepers
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
 from ..framework import Framework, Scout
-from ..watcher import Watcher
+from ..loop_tracer import Watcher
 from .ballast import BlockBallast
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...imports import ImportWatcher
-from ...patching import wrap
 from ...record.jax.recorder import JaxRecorder, address_of
+from ...runtime.imports import ImportWatcher
+from ...runtime.patching import wrap
 from .feed import IteratorFeed
 from .framework import BfcFramework
 

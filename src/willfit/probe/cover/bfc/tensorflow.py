@@ -5,9 +5,9 @@ from __future__ import annotations
 import weakref
 from typing import Any, Hashable
 
-from ...patching import wrap
 from ...record.tensorflow.recorder import TensorFlowRecorder
 from ...record.tensorflow.release import Release
+from ...runtime.patching import wrap
 from .feed import IteratorFeed
 from .framework import BfcFramework
 

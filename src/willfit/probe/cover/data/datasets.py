@@ -6,8 +6,8 @@ from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from typing import Any, Callable, Hashable
 
-from ...session import Session
-from ..likeness import NOTABLY
+from ...runtime.session import Session
+from ..fingerprints import NOTABLY
 from .items import NOTHING, Bulk, any_part, array_shapes, bulk, copy_of, larger, shapes_in
 
 _SECONDS_IF_ALIKE, _SECONDS_IF_VARIED = 1.0, 20.0  # for data that cannot all be looked through

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from typing import Any, Hashable, Iterator, NamedTuple
 
-from ...session import Session
+from ...runtime.session import Session
 from ..jump.peers import Agree
 from .datasets import Data, settings_of_batches
 from .items import Bulk

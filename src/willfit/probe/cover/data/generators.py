@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...record.steps import Steps
-from ...session import Session
+from ...runtime.session import Session
 from ..jump.iterators import Plain
 from .datasets import Data
 from .feeds import Batch, Feed

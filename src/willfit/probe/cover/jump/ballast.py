@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, Iterator
 
-from ...session import Session
+from ...runtime.session import Session
 
 _SMALL, _SEGMENT = 1 << 20, 2 << 20  # PyTorch packs blocks of up to the first into the second
 _MOST_BLOCKS = 32768  # for one jump

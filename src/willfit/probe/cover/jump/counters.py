@@ -7,7 +7,7 @@ from collections import deque
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Hashable
 
-from ...frames import variables_of
+from ...runtime.frames import variables_of
 from ..data.items import any_part
 from ..reading.paths import LENGTH, MISSING, Path, attribute, follow, number
 

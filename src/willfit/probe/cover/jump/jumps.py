@@ -19,7 +19,7 @@ from .iterators import FARTHEST_JUMP
 from .sources import Sources, Used, feeds_to_draw, move_on, room_in
 
 if TYPE_CHECKING:
-    from ..watcher import Watcher
+    from ..loop_tracer import Watcher
 
 _FARTHEST_SEARCH = 1 << 24
 _LAST_STEPS_RUN = 3

@@ -33,7 +33,7 @@ class Peers:
     def agreement_on(self, loop: Loop) -> Agree:
         """A loop that only this rank runs, such as an evaluation, is its own affair."""
         link = self._link
-        if link is None or link.gang is None:
+        if link is None or link.process_group is None:
             return _alone
         if loop not in self._shared and self._activity.get(loop) == link.activity():
             return _alone

@@ -6,9 +6,9 @@ import itertools
 from types import FrameType
 from typing import Hashable, Iterator, NamedTuple, Union
 
-from ...frames import replace_loop_iterator
 from ...record.steps import Steps
-from ...session import Session
+from ...runtime.frames import replace_loop_iterator
+from ...runtime.session import Session
 from ..data.feeds import Feed, look_through
 from ..data.generators import GeneratorFeed
 from ..framework import Framework

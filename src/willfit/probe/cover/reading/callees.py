@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any
 
-from ...callers import FRAMEWORKS, package_of
+from ...runtime.callers import FRAMEWORKS, package_of
 from .paths import MISSING, attribute
 
 OWN, MODEL, UNKNOWN = "<own>", "<model>", "<unknown>"

@@ -9,7 +9,7 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...callers import FRAMEWORKS
+from ...runtime.callers import FRAMEWORKS
 from . import callees
 from .callees import MODEL, OWN, UNKNOWN, is_array, package
 from .paths import MISSING, attribute, evaluate, index_of, name_called, path_of

@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, Hashable, Iterable, Iterator
 
-from ...frames import variables_of
+from ...runtime.frames import variables_of
 from ..predict.conditions import Condition
 from ..predict.formulas import Formula
 from .callees import is_array

@@ -7,7 +7,7 @@ import itertools
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Callable, Iterator
 
-from ...callers import FRAMEWORKS
+from ...runtime.callers import FRAMEWORKS
 from . import callees
 from .paths import MISSING, attribute
 from .syntax import Statement

@@ -8,9 +8,9 @@ import sys
 from functools import lru_cache
 from typing import Any, Iterator
 
-from ...callers import package_of
-from ...flow import syntax_of
-from ...old_python import cached_property
+from ...runtime.callers import package_of
+from ...runtime.flow import syntax_of
+from ...runtime.old_python import cached_property
 from ..predict.formulas import Formula, counts_tested, formulas_in
 from .paths import LENGTH, Path, path_of
 

@@ -9,8 +9,8 @@ import torch
 from ...ranks.link import Link
 from ...record.steps import Steps
 from ...record.torch.landmarks import BACKWARD_CALL, MODULE_CALL
-from ...session import Session
-from ...unseen import hide_from_compiler, plainly, set_compiler
+from ...runtime.hide_from_compiler import hide_from_compiler, plainly, set_compiler
+from ...runtime.session import Session
 from ...values.torch.contents import Contents
 from ..data.datasets import Datasets
 from ..data.feeds import Feed

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 from ..jump.ballast import Ballast
 
 _MOST_KEPT = 4096

@@ -11,8 +11,8 @@ from typing import Any, Hashable
 
 from torch.utils.data import DataLoader, IterableDataset, _DatasetKind, dataloader, default_collate
 
-from ...session import Session
-from ...tracing import untraced
+from ...runtime.session import Session
+from ...runtime.tracing import untraced
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
 from ..data.items import array_shapes, shapes_in

@@ -19,7 +19,7 @@ from torch.optim import optimizer as optimizers
 
 from ...record.steps import Steps
 from ...record.torch.landmarks import BACKWARD_CALL
-from ...session import Session
+from ...runtime.session import Session
 from ...values.torch.contents import Contents
 from ..framework import Scout
 from .remembered import Answer, Debts, UnknownCallError, describe

@@ -7,7 +7,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from ...frames import Choice, choices_in, variables_of
+from ...runtime.frames import Choice, choices_in, variables_of
 from ..reading.inert import assigned_by, is_inert, sides_of, whole_of
 from ..reading.influence import Influence, Reading
 from ..reading.paths import evaluate

@@ -8,8 +8,8 @@ from __future__ import annotations
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from ...frames import Choice, replace_stack_entry, stack_entry
-from ..likeness import NOTABLY
+from ...runtime.frames import Choice, replace_stack_entry, stack_entry
+from ..fingerprints import NOTABLY
 from ..reading.influence import Reading
 from ..reading.syntax import statements_of
 from ..reading.terms import BY_STEP, MADE_UP
@@ -18,7 +18,7 @@ from .branch import Branch
 
 if TYPE_CHECKING:
     from ..loop import Loop
-    from ..watcher import Watcher
+    from ..loop_tracer import Watcher
 
 _MOST_TRIALS = 6  # of one statement, as the job changes
 

@@ -14,8 +14,8 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from ...process import let_autograd_finish, uncaught_error
-from ...session import Session
+from ...runtime.process import let_autograd_finish, uncaught_error
+from ...runtime.session import Session
 from .lone_thread import do_without_other_threads
 
 _OUTCOME_BYTES, _JOURNAL_BYTES = 1 << 20, 1 << 30

@@ -8,18 +8,18 @@ import re
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Hashable, Iterator
 
-from ... import tracing
-from ...callers import script_frames
-from ...frames import variables_of
+from ...runtime import tracing
+from ...runtime.callers import script_frames
+from ...runtime.frames import variables_of
 from ..data.items import shapes_in
-from ..follower import Follower
+from ..frame_tracer import Follower
 from ..reading.inert import assigned_by, whole_of
 from ..reading.syntax import Statement
 from ..reading.terms import reaches
 from .trial import Outcome, Trial
 
 if TYPE_CHECKING:
-    from ..watcher import Watcher
+    from ..loop_tracer import Watcher
     from .branch import Branch
 
 _ITERATIONS_AFTER = 2  # a side may only set a flag for the next step

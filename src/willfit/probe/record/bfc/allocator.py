@@ -1,11 +1,11 @@
-"""Hands the BFC allocator's methods to the card (virtual/c/bfc.c), and reads what it then sees."""
+"""Hands the BFC allocator's methods to virtual/c/frameworks/bfc.c, and reads what it sees."""
 
 from __future__ import annotations
 
 import ctypes
 from typing import Iterator, Tuple
 
-from ...session import Session
+from ...runtime.session import Session
 from .symbols import Symbols
 
 # The address, the size (0 for a free), and all that is then in use.

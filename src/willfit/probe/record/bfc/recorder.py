@@ -14,8 +14,8 @@ from abc import ABC, abstractmethod
 from types import FrameType
 from typing import Any, Callable
 
-from ...session import Session
-from ...tracing import untraced
+from ...runtime.session import Session
+from ...runtime.tracing import untraced
 from ..sites import Sites, frames_from
 from ..steps import Steps
 from .allocator import OWNERS, Changes

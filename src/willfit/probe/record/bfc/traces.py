@@ -6,7 +6,7 @@ import itertools
 import os
 from typing import Tuple
 
-from ...session import Session
+from ...runtime.session import Session
 
 Line = Tuple[str, int, str]  # file, number, function
 Trace = Tuple[Line, ...]  # innermost first

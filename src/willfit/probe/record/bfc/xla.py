@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Callable
 
-from ...session import Session
+from ...runtime.session import Session
 from .assignment import Buffer, buffers_at_peak, temporary_bytes
 
 # None of these changes the buffers. Timings mean nothing here, and kernels are never run.

@@ -16,8 +16,8 @@ import jax
 from jax._src import hardware_utils, xla_bridge
 from jax._src.interpreters import ad
 
-from ...patching import wrap
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 from ..bfc.allocator import describe_pool, watch_allocator
 from ..bfc.symbols import Symbols
 from ..bfc.xla import Programs

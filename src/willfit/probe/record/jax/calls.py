@@ -10,8 +10,8 @@ import jax
 from jax._src import core, pjit, stages
 from jax._src.interpreters import pxla
 
-from ...callers import package_of
-from ...patching import wrap
+from ...runtime.callers import package_of
+from ...runtime.patching import wrap
 from ..bfc.recorder import run_model
 from .recorder import JaxRecorder
 

@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 import jax
 from jax._src import core
 
-from ...session import Session
+from ...runtime.session import Session
 from ..bfc.assignment import Buffer
 from ..bfc.recorder import Recorder
 from ..bfc.xla import Programs

@@ -9,8 +9,8 @@ import ctypes
 import os
 from typing import Any, NamedTuple
 
-from ...patching import wrap
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 from ..bfc.allocator import watch_allocator
 from ..bfc.symbols import Symbols
 from ..bfc.xla import Programs

@@ -6,7 +6,7 @@ import sys
 import weakref
 from typing import Any, Callable, Iterable
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from ..bfc.recorder import run_model
 from ..sites import frames_from
 from .graphs import is_training

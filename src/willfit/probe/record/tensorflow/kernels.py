@@ -1,4 +1,4 @@
-"""Hears of each operation that TensorFlow runs on the card (virtual/c/tensorflow.c)."""
+"""Hears of each operation that TensorFlow runs on the card (virtual/c/frameworks/tensorflow.c)."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ctypes
 import struct
 from typing import Any, Callable, NamedTuple
 
-from ...session import Session
+from ...runtime.session import Session
 from ..bfc.allocator import words
 from ..bfc.symbols import Symbols
 

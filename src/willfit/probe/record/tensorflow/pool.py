@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
-from ...patching import wrap
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 from ..bfc.allocator import describe_pool
 from .release import Release
 

@@ -7,8 +7,8 @@ import weakref
 from types import FrameType
 from typing import Any, Callable, NamedTuple
 
-from ...frames import variables_of
-from ...session import Session
+from ...runtime.frames import variables_of
+from ...runtime.session import Session
 from ..bfc.assignment import Buffer
 from ..bfc.recorder import Recorder, run_model
 from ..bfc.xla import Programs

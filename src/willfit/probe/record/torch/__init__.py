@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 from .allocator_config import AllocatorConfig
 
 if TYPE_CHECKING:

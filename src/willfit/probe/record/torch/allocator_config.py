@@ -6,8 +6,8 @@ from typing import Any, Callable
 
 import torch
 
-from ...patching import wrap
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 
 _SETTERS = (
     "_accelerator_setAllocatorSettings",

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 from .recorder import Recorder
 
 

@@ -7,8 +7,8 @@ from typing import Callable
 
 import torch
 
-from ...patching import wrap
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 
 # PyTorch asks for its own books, but these modules ask on the job's behalf.
 _PASSING_ON = ("torch._utils", "torch.accelerator", "torch.nn.parallel")

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 
 
 class Models:

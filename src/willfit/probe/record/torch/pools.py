@@ -12,9 +12,9 @@ from typing import Any, Callable, Tuple
 
 import torch
 
-from ...patching import wrap
-from ...process import let_autograd_finish
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.process import let_autograd_finish
+from ...runtime.session import Session
 
 PoolId = Tuple[int, int]
 

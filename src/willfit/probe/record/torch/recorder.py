@@ -19,10 +19,10 @@ from typing import Any, Callable
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from ... import tracing
-from ...process import let_autograd_finish
-from ...session import Session
-from ...unseen import hide_from_compiler, set_compiler
+from ...runtime import tracing
+from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
+from ...runtime.process import let_autograd_finish
+from ...runtime.session import Session
 from ..sites import Sites, frames_from
 from ..steps import Steps
 from .landmarks import BACKWARD_CALL, MODULE_CALL, Landmarks, distributed_kind, read_landmarks

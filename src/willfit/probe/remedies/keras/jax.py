@@ -7,7 +7,7 @@ from typing import Any, Callable
 import jax
 from keras.src.backend.jax import trainer
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from .pieces import joined, split, splits_exactly
 
 

@@ -21,7 +21,7 @@ from keras.src.backend.common.stateless_scope import StatelessScope
 from keras.src.layers.layer import Layer
 from keras.src.ops.function import Function
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from ..surroundings import Surroundings
 from .segments import Segment, cut, graph_of, layers_in
 

@@ -11,7 +11,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.eager import record
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from .pieces import joined, split, splits_exactly
 from .segments import layers_in
 

@@ -31,7 +31,7 @@ def apply(remedies: dict[str, Any], card: Card) -> None:
 
         step_in_pieces(card, remedies["step_piece_bytes"], remedies["optimizer_host_bytes"])
     if remedies["stream_above_bytes"]:
-        from .streaming import stream_weights
+        from .moving.streaming import stream_weights
 
         stream_weights(card, remedies["stream_above_bytes"], remedies["in_flight_bytes"])
     if remedies["recompute"] or remedies["offload_bytes"]:
@@ -70,13 +70,13 @@ def _apply_inexact(remedies: dict[str, Any], card: Card) -> None:
 def _relieve_saved_tensors(remedies: dict[str, Any], card: Card) -> None:
     saving = Saving(card, remedies["above_bytes"])
     if remedies["recompute"]:
-        from .recompute import Recomputation
+        from .recomputing.recompute import Recomputation
 
         recomputation = Recomputation(card, saving, remedies["recompute"])
         around_modules(recomputation.call)
         saving.reliefs.append(recomputation.drop_oldest)
     if remedies["offload_bytes"]:
-        from .offload import Offload
+        from .moving.offload import Offload
 
         offload = Offload(card, remedies["offload_bytes"], remedies["in_flight_bytes"])
         saving.keep = offload.keep

@@ -11,10 +11,10 @@ from typing import Any, ContextManager, Iterator, NoReturn
 
 import torch
 
-from ...unseen import plainly
+from ...runtime.hide_from_compiler import plainly
 from ..driver import is_wsl
 from ..refusal import refuse, warn_once
-from .streams import SideStreams, working_on
+from .moving.streams import SideStreams, working_on
 
 # The key in a plan of the remedy that moves each kind of storage.
 MOVERS = {

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import torch
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from .calls import Arguments, Forward, Keywords, around_modules
 from .card import Card
 

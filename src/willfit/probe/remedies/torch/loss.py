@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 import torch
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from .card import Card
 
 _cross_entropy = torch.nn.functional.cross_entropy

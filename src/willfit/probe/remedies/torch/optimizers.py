@@ -11,10 +11,10 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ...patching import wrap
+from ...runtime.patching import wrap
 from .card import Card, quietly
-from .parked import parked_class
-from .shelf import SMALLEST_BYTES
+from .moving.host_copies import SMALLEST_BYTES
+from .moving.parked import parked_class
 
 # Those that update each weight by itself. Another might take a norm over all of them, and so
 # might a subclass.

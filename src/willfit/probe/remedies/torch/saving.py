@@ -7,8 +7,8 @@ from typing import Any, Callable
 
 import torch
 
-from ...patching import wrap
-from ...unseen import hide_from_compiler
+from ...runtime.hide_from_compiler import hide_from_compiler
+from ...runtime.patching import wrap
 from .card import Card
 
 _native: Any = torch._C._autograd

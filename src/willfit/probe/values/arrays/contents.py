@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Union
 
 import numpy as np
 
-from ...session import Session
+from ...runtime.session import Session
 
 # As in virtual/c/virtual.h.
 ON_HOST = -1

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...callers import FRAMEWORKS, package_of, script_frames
-from ...session import Session
+from ...runtime.callers import FRAMEWORKS, package_of, script_frames
+from ...runtime.session import Session
 from ..answers import Answers
 from .contents import BOUND, DECISIVE, NUMBERS, PRESUMED, MadeUp, elements_in
 

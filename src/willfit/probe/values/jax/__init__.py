@@ -8,8 +8,8 @@ from typing import Any, Callable, Sequence
 import numpy as np
 from jax._src.array import ArrayImpl
 
-from ...patching import wrap
 from ...record.jax.recorder import JaxRecorder, address_of
+from ...runtime.patching import wrap
 from ..arrays.contents import Contents, MadeUp, Value
 from ..arrays.reads import Reads
 from .programs import Evaluation, is_followed, made_up

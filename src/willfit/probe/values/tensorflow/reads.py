@@ -9,9 +9,9 @@ from typing import Any, Callable
 
 import numpy as np
 
-from ...patching import wrap
 from ...record.tensorflow.release import Release
-from ...session import Session
+from ...runtime.patching import wrap
+from ...runtime.session import Session
 from ..arrays.contents import KNOWN, PLAUSIBLE_NUMBER, MadeUp, Stored, pattern_of, plain, read
 from ..arrays.reads import Reads
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...record.tensorflow.kernels import View
 from ...record.tensorflow.release import Release
-from ...session import Session
+from ...runtime.session import Session
 from ..arrays.contents import DECISIVE, ON_HOST, Contents, MadeUp, Value, pattern_of, plain, read
 
 RESOURCE = 20
 _NUMERIC = "float16 bfloat16 float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
-_TYPES = 64  # as in virtual/c/tensorflow.c
+_TYPES = 64  # as in virtual/c/frameworks/tensorflow.c
 
 
 class Tensors:

@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from ...imports import ImportWatcher
-from ...session import Session
-from . import hollow, races, warden, weight_files
+from ...runtime.imports import ImportWatcher
+from ...runtime.session import Session
+from . import hollow, weight_files
 from .contents import Contents
 from .kernels import Arguments, Handler, Kernel, Keywords, intercept, kernels_of
 from .operators import UNWATCHED
 from .reads import Reads
 from .sizes import UNIQUE, Readback, Sizes
 from .tracking import Tracker
+from .under_plan import kernel_checks, races
 
 
 def attach(session: Session, imports: ImportWatcher) -> Contents:
@@ -47,7 +48,7 @@ def attach(session: Session, imports: ImportWatcher) -> Contents:
     intercept("aten::_coalesce", "SparseCUDA", sizes.coalesce)
     hollow.attach(session)
     weight_files.attach(session, imports)
-    warden.watch_emptying(session.library)
+    kernel_checks.watch_emptying(session.library)
     if os.environ.get("WILLFIT_FIND_RACES"):
         races.attach(session.library)
     return contents

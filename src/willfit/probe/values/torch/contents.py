@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 from .cells import CHOSEN, GUESSED, KNOWN, Cell, Computed, Layout, Recipe, Uniform, View, extent
 
 _RECENT_ZEROS = 8

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ...session import Session
+from ...runtime.session import Session
 from . import weight_files
 from .kernels import Arguments, Kernel, Keywords, intercept
 

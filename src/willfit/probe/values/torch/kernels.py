@@ -14,8 +14,8 @@ from typing import Any, Callable, Dict, Iterator, Tuple
 
 import torch
 
-from ... import tracing
-from ...unseen import hide_from_compiler, set_compiler
+from ...runtime import tracing
+from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
 
 Arguments = Tuple[Any, ...]
 Keywords = Dict[str, Any]
@@ -88,7 +88,7 @@ _outside_functions = _native.DisableTorchFunction
 _tracing_state, _set_tracing_state = _native._get_tracing_state, _native._set_tracing_state
 
 observers: list[Callable[[Kernel, Arguments, Keywords, Any], None]] = []  # told of each result
-wardens: list[Any] = []  # at most one, which may refuse a call; see warden.py
+checkers: list[Any] = []  # at most one, which may refuse a call; see under_plan/kernel_checks.py
 _intercepted: set[tuple[str, str]] = set()
 _unhandled_threads: set[int] = set()
 
@@ -120,11 +120,11 @@ def intercept(name: str, backend: str, handler: Handler) -> None:
         paused, is_recorded = tracing.on_call and tracing.pause(), _tracing_state()
         if is_recorded:  # torch.jit.trace would record the handler's questions about sizes
             _set_tracing_state(None)
-        warden = None
+        checker = None
         try:
             with _outside_functions():
-                if wardens:
-                    warden = wardens[0].admit(kernel, arguments, keywords)
+                if checkers:
+                    checker = checkers[0].admit(kernel, arguments, keywords)
                 if _unhandled_threads and _thread.get_ident() in _unhandled_threads:
                     return kernel.run(keys, arguments, keywords)
                 result = handler(kernel, keys, arguments, keywords)
@@ -132,8 +132,8 @@ def intercept(name: str, backend: str, handler: Handler) -> None:
                     observer(kernel, arguments, keywords, result)
                 return result
         finally:
-            if warden:
-                warden.leave()
+            if checker:
+                checker.leave()
             if is_recorded:
                 _set_tracing_state(is_recorded)
             if paused:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ...callers import is_asked_by_script
-from ...session import Session
-from ...unseen import plainly
+from ...runtime.callers import is_asked_by_script
+from ...runtime.hide_from_compiler import plainly
+from ...runtime.session import Session
 from ..answers import Answers
 from . import hollow, stand_ins
 from .cells import CHOSEN, GUESSED, KNOWN, LEAST, MOST, PLAIN, THRESHOLD, LostError, View

@@ -11,8 +11,8 @@ from typing import Any, Iterator
 
 import torch
 
-from ...session import Session
-from ...unseen import plainly
+from ...runtime.hide_from_compiler import plainly
+from ...runtime.session import Session
 from . import stand_ins
 from .cells import BALANCED, CHOSEN, GUESSED, KNOWN, MOST, PLAIN, LostError, View, settled
 from .contents import Contents
@@ -23,7 +23,7 @@ UNIQUE = ("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim
 
 _LONGEST_FUSED_MODE = 2048
 
-# As in virtual/c/values.c.
+# As in virtual/c/core/values.c.
 _UNANSWERED, FILLED_BY_PROBE = -1, -2
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ...unseen import plainly
-from . import uploads
+from ...runtime.hide_from_compiler import plainly
+from . import sent_to_card
 from .cells import (
     CHOSEN,
     CLOSED,
@@ -108,7 +108,7 @@ class Tracker:
         described = []
         for value in values:
             if isinstance(value, Tensor):
-                value = self._contents.view(value) if value.is_cuda else uploads.view(value)
+                value = self._contents.view(value) if value.is_cuda else sent_to_card.view(value)
                 views.append(value)
             elif type(value) is list and value and type(value[0]) is not int:
                 value = self._inputs(value, views)

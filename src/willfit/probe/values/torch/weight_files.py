@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ...imports import ImportWatcher
-from ...session import Session
+from ...runtime.imports import ImportWatcher
+from ...runtime.session import Session
 
 _SMALLEST_FILE = 4 << 20
 _LONGEST_INDEX = 16 << 20

@@ -1,0 +1,1 @@
+"""The figures of one stage: what it allocated, and what it needs of a card."""

@@ -1,0 +1,1 @@
+"""The findings, assumptions and gaps of a result, in words."""

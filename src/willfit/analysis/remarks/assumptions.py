@@ -1,0 +1,116 @@
+"""What the figures rest on that the virtual card could not see for itself."""
+
+from collections.abc import Iterator
+
+from willfit.analysis.allocators.unfollowed import unfollowed_settings
+from willfit.analysis.measures.need import StageNeed
+from willfit.analysis.measures.places import where
+from willfit.analysis.remarks.coverage import coverage_assumptions
+from willfit.analysis.remarks.value_assumptions import value_assumptions
+from willfit.analysis.result import Remark
+from willfit.formats.capture import CardSpec, Stage
+from willfit.units import counted, size_text
+
+_NOTABLE_MARGIN = 0.02
+
+
+def find_assumptions(stage_needs: list[StageNeed], card: CardSpec) -> list[Remark]:
+    remarks = [remark for stage_need in stage_needs for remark in _of_stage(stage_need, card)]
+    if stage_needs:
+        low, high = map(size_text, card.context_range_bytes)
+        text = f"The CUDA context takes {size_text(card.context_bytes)} ({low} to {high})."
+        remarks.append(Remark("context", text))
+    return list(dict.fromkeys(remarks))
+
+
+def _lines_of(stage: Stage, kind: str) -> list[str | None]:
+    sites = [stage.sites[note.site] for note in stage.notes if note.kind == kind]
+    return list(dict.fromkeys(where(stage, site) for site in sites if site.phase != "save"))
+
+
+def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
+    stage = stage_need.stage
+    if stage.framework and any(note.kind == "unsupported-card" for note in stage.notes):
+        major, minor = card.compute_capability
+        text = (
+            f"torch {stage.framework.version} does not support {card.name} (compute capability "
+            f"{major}.{minor}). The memory figures stand, but the real job needs a build that does."
+        )
+        yield Remark("unsupported-card", text)
+    for line in _lines_of(stage, "reads-size")[:1]:
+        text = "The job goes by the card's size, so the answer holds for this card alone."
+        yield Remark("reads-card-size", text, line)
+    if stage.was_rearranged:
+        text = (
+            "TensorFlow rearranged a graph to fit this card, so the answer holds for it alone, "
+            "and the range is wider. On a larger card the job may take more."
+        )
+        yield Remark("rearranged-graph", text)
+    if not stage_need.model_holds:
+        why = "The allocator behaved unlike willfit's model of it"
+        if settings := unfollowed_settings(stage.allocator):
+            why = f"The model of the allocator does not follow {' or '.join(settings)}"
+        text = (
+            f"{why}, so need is all that it reserved and may be too high. --hard gives the exact "
+            "answer."
+        )
+        yield Remark("allocator-model", text)
+    if private := sum(block.growth for block in stage.private):
+        text = (
+            f"CUDA graphs and other private pools take {size_text(private)} over the run. Other "
+            "tensors cannot use their idle memory, which counts as fragmentation."
+        )
+        yield Remark("private-pools", text)
+    if stage.allocator.driver_pool:
+        text = "The driver's pool (backend:cudaMallocAsync) is taken to leave almost no gaps."
+        yield Remark("driver-pool", text)
+    if stage.peak_managed:
+        text = (
+            f"{size_text(stage.peak_managed)} of managed memory is not in the need. The driver "
+            "moves it to the host when the card is full, which is slow."
+        )
+        yield Remark("managed-memory", text)
+    if stage_need.refused_at is not None:
+        text = f"{stage.name} ended when memory ran out, so it needs at least the figure given."
+        yield Remark("lower-bound", text)
+    if stage_need.nccl.usual:
+        low, usual, high = map(size_text, stage_need.nccl)
+        yield Remark("nccl", f"NCCL's own buffers are estimated at {usual} ({low} to {high}).")
+    if stage_need.neighbours.count:
+        others = counted(stage_need.neighbours.count, "other stage")
+        text = f"{stage.name} shares the card with {others}, counted in its need."
+        yield Remark("shared-card", text)
+    yield from _of_scratch(stage_need)
+    margin = stage_need.guess_margin
+    if max(margin.below, margin.above) > _NOTABLE_MARGIN * stage_need.pool_bytes:
+        text = (
+            f"The peak rests on sizes that depend on weights, and may be {size_text(margin.below)} "
+            f"lower or {size_text(margin.above)} higher. That is in the range."
+        )
+        largest = max(stage.guesses, key=lambda guess: guess.most)
+        yield Remark("guessed-peak", text, where(stage, stage.sites[largest.site]))
+    yield from value_assumptions(stage)
+    yield from coverage_assumptions(stage)
+
+
+def _of_scratch(stage_need: StageNeed) -> Iterator[Remark]:
+    if counted_scratch := stage_need.usage.counted_scratch_bytes:
+        text = f"{size_text(counted_scratch)} of the need is cuDNN's scratch, which is estimated."
+        yield Remark("scratch", text)
+    if possible := stage_need.usage.possible_scratch_bytes:
+        text = f"CUDA's libraries may take {size_text(possible)} more. That is in the range."
+        yield Remark("scratch", text)
+    if optional := stage_need.optional_scratch.largest_bytes:
+        text = (
+            f"A convolution takes about {size_text(optional)} of scratch where there is room, and "
+            "runs slower without. That is in reserved and widens the range, but is not in need."
+        )
+        yield Remark("optional-scratch", text)
+    if any(call.trial for call in stage_need.optional_scratch.calls):
+        text = (
+            "cudnn.benchmark may fill the card for a moment while it times each new shape. "
+            "It takes only what is free, so that is not in need."
+        )
+        yield Remark("cudnn-benchmark", text)
+    if stage_need.stage.recurrent:
+        yield Remark("recurrent", "What cuDNN takes for a recurrent layer is estimated.")

@@ -1,0 +1,124 @@
+"""Why a job needs what it does, and what follows for the user."""
+
+from collections.abc import Iterator
+
+from willfit.analysis.measures.need import StageNeed
+from willfit.analysis.measures.places import site_at
+from willfit.analysis.remarks.bfc_findings import pool_findings
+from willfit.analysis.remarks.timeline import timeline_findings
+from willfit.analysis.result import LargeTensor, Remark
+from willfit.formats.capture import CardSpec
+from willfit.units import counted, size_text
+
+_DOMINANT_TENSOR = 0.3  # of the peak
+_NOTABLE_TENSOR_BYTES = 256 << 20
+_NOTABLE_FRAGMENTATION = 0.15  # of the peak
+_NOTABLE_FRAGMENTATION_BYTES = 256 << 20
+
+
+def find_findings(stage_need: StageNeed, card: CardSpec, in_use: int) -> list[Remark]:
+    """`demand` is the stage that needs most."""
+    finders = [_floor, timeline_findings, _single_allocation, _fragmentation]
+    if stage_need.stage.allocator.bfc:
+        finders[0] = pool_findings
+    finders += [_memory_fraction, _recovery, _catching]
+    return [finding for finder in finders for finding in finder(stage_need, card, in_use)]
+
+
+def tensor_text(tensor: LargeTensor) -> str:
+    if tensor.shape is None:
+        return "workspace"
+    return f"{tensor.dtype or ''}[{', '.join(map(str, tensor.shape))}]"
+
+
+def _floor(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    room, floor = card.capacity_bytes - in_use, stage_need.floor(card)
+    updating = stage_need.usage.update_bytes + card.context_bytes
+    if max(floor, updating) <= room:
+        return
+    if card.context_bytes >= room:
+        what = f"the CUDA context alone takes {size_text(card.context_bytes)}"
+    elif floor > room:
+        what = f"weights, gradients, optimizer state and the context take {size_text(floor)}"
+    else:
+        what = f"the optimizer's step takes {size_text(updating)}, with the weights and its state"
+    remedy = (
+        "A smaller or partly frozen model, 16-bit weights, a lighter optimizer or a larger card"
+    )
+    if floor <= room:
+        remedy = "An optimizer without whole-model temporaries (fused=True or foreach=False)"
+    text = f"No batch size can help: {what}, and {size_text(max(room, 0))} is free. {remedy} can."
+    yield Remark("floor", text)
+
+
+def _single_allocation(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    tensor = stage_need.usage.largest_tensor()
+    if tensor is None:
+        return
+    size = tensor.bytes
+    room = card.capacity_bytes - in_use - card.context_bytes
+    dominant = size >= max(
+        _DOMINANT_TENSOR * stage_need.usage.allocated_bytes, _NOTABLE_TENSOR_BYTES
+    )
+    if not dominant and not size > room > 0:
+        return
+    layer = f" in {tensor.module}" if tensor.module else ""
+    share = f"{size / max(stage_need.usage.allocated_bytes, size):.0%} of the peak"
+    text = (
+        f"One tensor, {tensor_text(tensor)}{layer}, takes {size_text(size)}: "
+        f"{'more than the card has free' if size > room else share}. "
+        "Shrink one of its dimensions, or compute it in pieces."
+    )
+    yield Remark("single-allocation", text, tensor.where, tensor.step)
+
+
+def _fragmentation(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    allocated, peak = stage_need.usage.allocated_bytes, stage_need.usage.peak
+    if peak is None or not stage_need.model_holds or stage_need.stage.allocator.expandable:
+        return
+    if stage_need.refused_at is not None:
+        return  # the pool then includes the refused request, which is no waste
+    waste = stage_need.pool_bytes - allocated
+    room, need = card.capacity_bytes - in_use, stage_need.need(card)
+    large = waste >= max(_NOTABLE_FRAGMENTATION * allocated, _NOTABLE_FRAGMENTATION_BYTES)
+    if not large and not need - waste <= room < need:
+        return
+    text = f"{size_text(waste)} of the need is gaps between tensors."
+    is_torch = not stage_need.stage.allocator.bfc
+    if is_torch and (saved := stage_need.pool_bytes - stage_need.expandable_pool_bytes()) > 0:
+        text += (
+            " With PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, need would be about "
+            f"{size_text(need - saved)}."
+        )
+    yield Remark("fragmentation", text, peak.where, peak.step)
+
+
+def _memory_fraction(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    fraction = stage_need.stage.allocator.fraction
+    if fraction < 1 and stage_need.pool_bytes > fraction * card.capacity_bytes:
+        text = (
+            f"The script caps itself at {fraction:.0%} of the card, "
+            f"{size_text(fraction * card.capacity_bytes)}. A fraction only limits; it cannot save."
+        )
+        yield Remark("memory-fraction", text)
+
+
+def _recovery(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    blocks = stage_need.stage.allocations.block
+    if stage_need.refused_at is None and not all(blocks):
+        place = stage_need.usage.place(stage_need.stage.events.index(blocks.index(0) + 1))
+        text = (
+            f"The script ran out of memory {counted(blocks.count(0), 'time')} and carried on. "
+            "See that what it did instead is what you want."
+        )
+        yield Remark("recovered", text, place.where, place.step)
+
+
+def _catching(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    stage, position = stage_need.stage, stage_need.fails_at(card, in_use)
+    if position is None or stage_need.refused_at is not None:
+        return
+    if any(stage.frames[index].catches_out_of_memory for index in site_at(stage, position).frames):
+        place = stage_need.usage.place(position)
+        text = "The script catches running out of memory here. --hard shows what it does next."
+        yield Remark("catches-out-of-memory", text, place.where, place.step)

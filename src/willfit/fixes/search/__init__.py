@@ -1,0 +1,1 @@
+"""Chooses the trials to make: which settings matter, and which values fit."""

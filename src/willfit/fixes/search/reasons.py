@@ -1,0 +1,153 @@
+"""Says what each setting does or, where the run shows it, why it does nothing."""
+
+import ast
+import os
+import re
+from collections import Counter
+from functools import cached_property
+
+from willfit.fixes.search.survey import NOTABLE, Measurement, Survey
+from willfit.fixes.settings.constants import name_of, parse_python
+from willfit.fixes.settings.discovery import own_sources
+from willfit.fixes.settings.roles import Role, role_of
+from willfit.fixes.settings.setting import InCaches, InFile, InImages, OnCommand, Setting, leaf_of
+from willfit.fixes.settings.text_files import TextFile, read_text_file
+from willfit.fixes.trials.runner import Trial, in_parallel
+from willfit.formats.capture import FRAMEWORK_PACKAGES
+from willfit.formats.journal.setting_sources import SettingSources
+from willfit.units import size_text
+
+_WORD = re.compile(r"(?<![\w-])[A-Za-z_]\w*")  # not a flag's spelling
+_REMARK = re.compile(r'^ *#.*|(?:\A(?:#.*\n|\s)*|(?<=:\n) +)r?"""[\s\S]*?"""', re.M)
+_FRAMEWORKS = ("", "willfit", *FRAMEWORK_PACKAGES)
+_LARGEST_SOURCE = 4 << 20
+_STATE_SHARE = 0.97
+
+
+class Reasons:
+    def __init__(self, baseline: Trial, survey: Survey, processes: list[SettingSources]) -> None:
+        self._baseline, self._survey, self._processes = baseline, survey, processes
+
+    def look_behind_caches(self) -> None:
+        """A size that does nothing may do something once files made earlier are out of sight."""
+        found = sorted({os.path.realpath(path) for each in self._processes for path in each.caches})
+        stems = [path for path in found if not any(path.startswith(f"{p}/") for p in found)]
+        stems = [path for path in stems if not f"{os.getcwd()}/".startswith(f"{path}/")]
+        idle = [
+            each
+            for each in self._survey.measurements.values()
+            if each.is_idle and role_of(each.setting) is Role.INPUT_SIZE and each.trials
+        ]
+        names = ", ".join(TextFile(path, "").name for path in stems[:3])
+        caches = Setting("caches", True, names, InCaches(tuple(stems)))
+        if not stems:
+            return
+
+        def retry(measurement: Measurement) -> None:
+            value = next(iter(measurement.trials))
+            trial = self._survey.run({caches: False, measurement.setting: value})
+            afresh = self._survey.run({caches: False})
+            moved = abs(trial.allocated - afresh.allocated) > NOTABLE * afresh.allocated
+            if moved and not trial.problem and not afresh.problem:
+                measurement.needs, measurement.trials = {caches: False}, {value: trial}
+
+        in_parallel(retry, [each for each in idle if not self._cause(each.setting)])
+
+    def judge(self, measurement: Measurement) -> tuple[bool, str]:
+        """Whether it matters, and why."""
+        result, setting = self._baseline.result, measurement.setting
+        if measurement.needs:
+            caches = next(iter(measurement.needs))
+            return False, f"hidden by a cached file: it counts once {caches.where} is made anew"
+        if measurement.is_idle:
+            return False, self._cause(setting) or self._elsewhere()
+        value, trial = min(measurement.trials.items(), key=lambda tried: tried[1].high)
+        effect = f"{value} needs {size_text(trial.result.need_bytes)}"
+        keeps_floor = trial.result.floor_bytes >= (1 - NOTABLE) * result.floor_bytes
+        if keeps_floor and result.floor_bytes > self._baseline.room:
+            return False, f"cannot help: the floor stays at {size_text(result.floor_bytes)}"
+        return True, effect
+
+    def _cause(self, setting: Setting) -> str:
+        peak = self._baseline.result.peak
+        if not isinstance(setting.home, InFile | OnCommand | InImages) or not peak:
+            return ""
+        if peak.stage not in setting.stages and self._is_read_by_other_stage(setting):
+            return f"used in another stage: the peak is in {peak.stage}"
+        if isinstance(setting.home, InImages):
+            return "the program sets their size itself"
+        name = leaf_of(setting.name)
+        if rival := self._rival(setting):
+            return f"overridden by {rival.where}"
+        is_constant = isinstance(setting.home, InFile) and setting.home.file.path.endswith(".py")
+        if (where := self._assignments.get(name)) and where != setting.where:
+            return f"overridden at {where}"
+        is_unmentioned = name.isidentifier() and self._mentions[name] <= is_constant
+        if is_unmentioned and all(self._sources) and self._is_name(setting):
+            return "never read: no code of the program mentions it"
+        return ""
+
+    def _is_read_by_other_stage(self, setting: Setting) -> bool:
+        """A parent that only hands its settings down is no stage of its own."""
+        stages = self._baseline.run.stages
+        return any(stage.used_card and stage.name in setting.stages for stage in stages)
+
+    def _is_name(self, setting: Setting) -> bool:
+        """Rather than a keyword in a call, which the callee reads."""
+        if not isinstance(setting.home, InFile) or not setting.home.file.path.endswith(".py"):
+            return True
+        before = setting.home.file.text[: setting.home.spans[0][0]]
+        return not re.search(r"\w=[(\[]?$", before[-3:])
+
+    def _rival(self, setting: Setting) -> Setting | None:
+        for other in self._survey.measurements.values():
+            is_namesake = leaf_of(other.setting.key) == leaf_of(setting.key)
+            is_elsewhere = other.setting.where.partition(":")[0] != setting.where.partition(":")[0]
+            if is_namesake and is_elsewhere and other.trials and not other.is_idle:
+                return other.setting
+        return None
+
+    def _elsewhere(self) -> str:
+        result = self._baseline.result
+        assert result.peak
+        parts = result.peak.parts
+        moving = parts["activations"] + parts["inputs"]
+        moving += 0 if result.peak.phase == "optimizer" else parts["temporaries"]
+        if moving < (1 - _STATE_SHARE) * result.peak.allocated_bytes:
+            return "no effect: the peak is the floor, of weights and what updates them"
+        if result.floor_bytes > self._baseline.room:
+            return f"cannot help: the floor stays at {size_text(result.floor_bytes)}"
+        return "no effect on the peak"
+
+    @cached_property
+    def _sources(self) -> list[TextFile | None]:
+        """The user's own code, and that of each package that was seen to use the card."""
+        stages = self._baseline.run.stages
+        packages = {frame.package for stage in stages for frame in stage.frames} - {*_FRAMEWORKS}
+        paths = {path for process in self._processes for path in own_sources(process)}
+        paths |= {
+            path
+            for process in self._processes
+            for name, path in process.modules
+            if name.partition(".")[0] in packages
+        }
+        return [read_text_file(path, _LARGEST_SOURCE) for path in sorted(paths)]
+
+    @cached_property
+    def _mentions(self) -> Counter[str]:
+        """Outside docstrings and comments."""
+        texts = (_REMARK.sub("", file.text) for file in filter(None, self._sources))
+        return Counter(word for text in texts for word in _WORD.findall(text))
+
+    @cached_property
+    def _assignments(self) -> dict[str, str]:
+        """Such as `args.size = 512` in the user's code, whose value does not come from the name."""
+        own = {os.path.realpath(path) for each in self._processes for path in own_sources(each)}
+        found = {}
+        for file in [file for file in self._sources if file and file.path in own]:
+            for node in ast.walk(parse_python(file)):
+                if isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Name):
+                    name, target = name_of(node.targets[0]), ast.unparse(node.targets[0])
+                    if name and name not in ast.unparse(node.value) and target != f"self.{name}":
+                        found[name] = f"{file.name}:{node.lineno}"
+        return found

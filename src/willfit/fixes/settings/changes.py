@@ -1,0 +1,123 @@
+"""Turns changed settings into a command, edited files and words."""
+
+from collections import defaultdict
+
+from willfit.fixes.settings.literals import spell_like
+from willfit.fixes.settings.setting import (
+    Changes,
+    InCaches,
+    InEnvironment,
+    InFile,
+    InImages,
+    OnCommand,
+    Setting,
+)
+from willfit.fixes.settings.text_files import TextFile
+from willfit.formats.journal.setting_sources import Flag, Value
+from willfit.launch import Variation
+from willfit.probe.settings.images import shrunk
+
+
+def changed_command(command: list[str], changes: Changes) -> list[str]:
+    # Each word becomes a list, so that places stay where they are while words come and go.
+    slots = [[word] for word in command] + [[]]
+    variables = []
+    for setting, value in changes.items():
+        if isinstance(setting.home, OnCommand):
+            _set_flag(slots, command, setting.home, value)
+        elif isinstance(setting.home, InEnvironment):
+            variables.append(f"{setting.home.variable}={value}")
+    return ["env"] * bool(variables) + variables + [word for slot in slots for word in slot]
+
+
+def _set_flag(slots: list[list[str]], command: list[str], home: OnCommand, value: Value) -> None:
+    flag, first = home.flag, len(command) - home.parser.words
+    end = command.index("--", first) if "--" in command[first:] else len(command)
+    spellings = {*flag.spellings, *flag.off}
+    given = [i for i in range(first, end) if command[i].lstrip("+").partition("=")[0] in spellings]
+    if flag.style == "switch":
+        for index in given:
+            slots[index].remove(command[index])
+        words = (flag.spellings if value else flag.off)[-1:]
+        words = [] if given and value == flag.default else words
+    elif given:
+        _replace_value(slots, command, given[-1], home, value)
+        return
+    else:
+        words = _spell(flag, max(flag.spellings, key=len), _text(value, home))
+    if home.parser.is_last:
+        slots[-1] += words
+    else:
+        slots[first - 1] += words
+
+
+def _replace_value(
+    slots: list[list[str]], command: list[str], index: int, home: OnCommand, value: Value
+) -> None:
+    spelling, is_joined, _ = command[index].partition("=")
+    following = command[index + 1 : index + 1 + home.flag.count]
+    stands_alone = not following or following[0].startswith("--")
+    if is_joined or stands_alone or (home.parser.kind == "absl" and isinstance(value, bool)):
+        slots[index][0] = f"{spelling}={_text(value, home)}"
+    else:
+        for offset in range(len(following)):
+            slots[index + 1 + offset][0] = _text(value, home)
+
+
+def _spell(flag: Flag, spelling: str, text: str) -> list[str]:
+    if flag.style == "joined" or (text.startswith("-") and flag.count == 1):
+        return [f"{spelling}={text}"]
+    return [spelling, *[text] * flag.count]
+
+
+def _text(value: Value, home: OnCommand) -> str:
+    has_grammar = home.parser.kind in ("hydra", "fire")
+    return spell_like("", value) if has_grammar and isinstance(value, str) else str(value)
+
+
+def can_take(setting: Setting, value: Value) -> bool:
+    """A switch may have no word for one of its states."""
+    if isinstance(setting.home, OnCommand) and setting.home.flag.style == "switch":
+        flag = setting.home.flag
+        has_word = flag.spellings if value else flag.off
+        return isinstance(value, bool) and bool(has_word or value == flag.default)
+    return True
+
+
+def edited_files(changes: Changes) -> dict[TextFile, str]:
+    edits: dict[TextFile, dict[tuple[int, int], Value]] = defaultdict(dict)
+    for setting, value in changes.items():
+        if isinstance(setting.home, InFile):
+            edits[setting.home.file].update(dict.fromkeys(setting.home.spans, value))
+    texts = {file: file.text for file in edits}
+    for file, values in edits.items():
+        for (start, end), value in sorted(values.items(), reverse=True):
+            text = texts[file]
+            texts[file] = text[:start] + spell_like(text[start:end], value) + text[end:]
+    return texts
+
+
+def variation_for(changes: Changes) -> Variation:
+    files: dict[str, bytes | None] = {
+        file.path: file.encode(text) for file, text in edited_files(changes).items()
+    }
+    side = 0
+    for setting, value in changes.items():
+        if isinstance(setting.home, InCaches):
+            files.update(dict.fromkeys(setting.home.paths))
+        elif isinstance(setting.home, InImages):
+            side = int(value)
+    return Variation(files, side)
+
+
+def describe(setting: Setting, value: Value) -> str:
+    home = setting.home
+    if isinstance(home, InImages):
+        width, height = shrunk(home.width, home.height, int(value))
+        return f"resize the images from {home.width}x{home.height} to {width}x{height}"
+    if isinstance(home, InCaches):
+        return f"move {setting.where} away, so that it is made anew"
+    if isinstance(home, InEnvironment):
+        return f"{home.variable}={value}"
+    place = f" in {setting.where}" if isinstance(home, InFile) else ""
+    return f"{setting.name} from {setting.value} to {value}{place}"

@@ -1,0 +1,115 @@
+"""Finds each value's place in a YAML, JSON, TOML, `key = value` or shell file."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from willfit.fixes.settings.literals import Entry
+from willfit.fixes.settings.text_files import TextFile, lines_of
+
+_STRING = r""""(?:[^"\\\r\n]|\\.)*"|'[^'\r\n]*'"""
+_JSON_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|(//[^\r\n]*|/\*.*?\*/)', re.S)
+_NOT_FOR_YAML = re.compile("[\x00-\x09\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff]")
+_SECTION = re.compile(r"\s*\[+\s*([^\]]+?)\s*\]+\s*(?:[#;].*)?")
+_PAIR = re.compile(
+    rf"""\s*(?:export\s+)?["']?([\w./-]+)["']?\s*[=:]\s*({_STRING}|\S.*?)(?:\s*#.*|\s+;.*|\s*)"""
+)
+_LIST_ITEM = re.compile(r"[^\s,\[\]()]+")
+_INLINE_PAIR = re.compile(rf"([\w.-]+)\s*=\s*({_STRING}|[^\s,{{}}\[\]]+)")
+_IN_SHELL = re.compile(
+    rf"""(?<!\S)(?:--([\w.-]+)[= ]\s*|([A-Za-z_][\w.]*)=(?:"?\$\{{\w+:-)?)"""
+    rf"""(?![-$\\])({_STRING}|[\w./+-]+)(?=[\s;}}]|$)"""
+)
+_LONGEST_LINE = 2000
+_MOST_ALIKE = 4
+
+
+def config_entries(file: TextFile) -> list[Entry]:
+    name = file.path.lower()
+    if name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or file.text.startswith("#!"):
+        return list(_shell_entries(file.text))
+    is_json = name.endswith((".json", ".jsonc", ".json5")) or file.text.lstrip().startswith("{")
+    if is_json or name.endswith((".yaml", ".yml")):
+        text = _JSON_COMMENT.sub(_blank_comment, file.text) if is_json else file.text
+        return _tree_entries(text)
+    return list(_line_entries(file.text))
+
+
+def _blank_comment(match: re.Match[str]) -> str:
+    return re.sub(r"[^\r\n]", " ", match[0]) if match[1] else match[0]
+
+
+def _tree_entries(text: str) -> list[Entry]:
+    """JSON is YAML too. Tabs and the like become spaces, which moves nothing."""
+    try:
+        roots = list(yaml.compose_all(_NOT_FOR_YAML.sub(" ", text), yaml.SafeLoader))
+        seen: set[int] = set()
+        return [entry for root in roots for entry in _walk(root, "", text, seen)]
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return []
+
+
+def _walk(node: Any, name: str, text: str, seen: set[int]) -> Iterator[Entry]:
+    if id(node) in seen:  # an alias, which changes with its anchor
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                inner = name if key.value == "<<" else f"{name}.{key.value}".lstrip(".")
+                yield from _walk(value, inner, text, seen)
+    elif isinstance(node, yaml.SequenceNode):
+        scalars = [item.value for item in node.value if isinstance(item, yaml.ScalarNode)]
+        if not scalars or _are_one_number(scalars):
+            for index, item in enumerate(node.value):
+                yield from _walk(item, name if scalars else f"{name}.{index}", text, seen)
+    elif name and node.value and node.style in (None, "'", '"'):
+        # Its start lies before any anchor or tag.
+        raw, end = f"{node.style or ''}{node.value}{node.style or ''}", node.end_mark.index
+        if text[end - len(raw) : end] == raw and not node.tag.endswith(":null"):
+            yield Entry(name, end - len(raw), end)
+
+
+def _are_one_number(items: list[str]) -> bool:
+    """Such as both sides of an image."""
+    return len(items) <= _MOST_ALIKE and len(set(items)) == 1 and items[0].isdecimal()
+
+
+def _lines_with_offsets(text: str) -> Iterator[tuple[int, str]]:
+    offset = 0
+    for line in lines_of(text):
+        if len(line) <= _LONGEST_LINE:
+            yield offset, line.rstrip("\r\n")
+        offset += len(line)
+
+
+def _line_entries(text: str) -> Iterator[Entry]:
+    section, in_string = "", False
+    for offset, line in _lines_with_offsets(text):
+        toggles = bool(len(re.findall("\"{3}|'{3}", line)) % 2)
+        in_string ^= toggles
+        if in_string or toggles:
+            continue
+        if header := _SECTION.fullmatch(line):
+            section = header[1] + "."
+        elif pair := _PAIR.fullmatch(line):
+            yield from _value_entries(section + pair[1], pair[2], offset + pair.start(2))
+
+
+def _value_entries(name: str, value: str, start: int) -> Iterator[Entry]:
+    if value.startswith("{"):
+        for pair in _INLINE_PAIR.finditer(value):
+            yield Entry(f"{name}.{pair[1]}", start + pair.start(2), start + pair.end(2))
+    elif not value.startswith(("[", "(", "#")):
+        yield Entry(name, start, start + len(value))
+    elif not value.startswith("#") and _are_one_number(_LIST_ITEM.findall(value)):
+        for item in _LIST_ITEM.finditer(value):
+            yield Entry(name, start + item.start(), start + item.end())
+
+
+def _shell_entries(text: str) -> Iterator[Entry]:
+    for offset, line in _lines_with_offsets(text):
+        for found in _IN_SHELL.finditer(re.split(r"(?<!\S)#", line)[0]):
+            yield Entry(found[1] or found[2], offset + found.start(3), offset + found.end(3))

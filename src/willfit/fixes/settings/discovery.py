@@ -1,0 +1,129 @@
+"""Turns what the job's processes were seen to read into settings that can be changed."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from willfit.fixes.settings.configs import config_entries
+from willfit.fixes.settings.constants import constant_entries
+from willfit.fixes.settings.literals import Entry, parse_literal
+from willfit.fixes.settings.roles import EXPANDABLE, is_about_memory, role_by_name
+from willfit.fixes.settings.setting import (
+    InEnvironment,
+    InFile,
+    InImages,
+    OnCommand,
+    Setting,
+    key_of,
+    leaf_of,
+)
+from willfit.fixes.settings.text_files import TextFile, read_text_file
+from willfit.formats.journal.setting_sources import Parser, SettingSources, Value
+
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_MOST_IN_CONFIG = 500  # a file with more is data
+_ALLOCATOR_VARIABLES = "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"
+
+
+def find_settings(
+    command: list[str], processes: list[SettingSources], uses_torch: bool
+) -> list[Setting]:
+    flags = _flags(command, processes)
+    readers: dict[str, set[str]] = defaultdict(set)
+    for process in processes:
+        for path in (*process.configs, *own_sources(process)):
+            readers[os.path.realpath(path)].add(process.stage)
+    for word in command[:3]:
+        if word.endswith((".sh", ".bash", ".slurm", ".sbatch")):
+            readers[os.path.realpath(word)].update(process.stage for process in processes)
+    in_files = [
+        replace(setting, stages=frozenset(stages))
+        for path, stages in readers.items()
+        if (file := read_text_file(path))
+        for setting in _in_file(file, flags)
+    ]
+    return [*flags, *in_files, *_images(processes), *(_allocator(command) if uses_torch else ())]
+
+
+def own_sources(process: SettingSources) -> list[str]:
+    script = next((word for word in process.arguments[1:] if word.endswith(".py")), None)
+    paths = [os.path.join(process.directory, script)] if script else []
+    return [p for p in paths + [path for _, path in process.modules] if not _INSTALLED.search(p)]
+
+
+def _flags(command: list[str], processes: list[SettingSources]) -> list[Setting]:
+    found: dict[str, Setting] = {}
+    for process in processes:
+        for parser in filter(lambda each: _reads_command(each, command), process.parsers):
+            for flag in parser.flags:
+                spelling = max(flag.spellings or flag.off or [flag.name], key=len)
+                value = flag.value
+                if isinstance(value, str) and not flag.choices and value.isdecimal():
+                    value = parse_literal(value)
+                home, stages = OnCommand(flag, parser), frozenset([process.stage])
+                setting = Setting(flag.name, value, spelling, home, stages, tuple(flag.choices))
+                found.setdefault(spelling, setting)
+    return list(found.values())
+
+
+def _reads_command(parser: Parser, command: list[str]) -> bool:
+    """Rather than words that a script gave it."""
+    program, *words = parser.arguments
+    if len(words) >= len(command) or command[len(command) - len(words) :] != words:
+        return False
+    before = command[-len(words) - 1]
+    as_module = "/" + before.replace(".", "/")
+    is_module = f"/{program}".endswith((f"{as_module}.py", f"{as_module}/__main__.py"))
+    return is_module or os.path.basename(before) == os.path.basename(program)
+
+
+def _in_file(file: TextFile, flags: list[Setting]) -> Iterator[Setting]:
+    is_python = file.path.endswith(".py")
+    entries = list(constant_entries(file)) if is_python else config_entries(file)
+    if not is_python and len(entries) > _MOST_IN_CONFIG:
+        return
+    alike: dict[tuple[str, type, Value], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        value = parse_literal(file.text[entry.start : entry.end])
+        if _is_setting(entry, value, flags):
+            alike[entry.name, type(value), value].append(entry)
+    for (name, _, value), group in alike.items():
+        spans = tuple(sorted({(entry.start, entry.end) for entry in group}))
+        yield Setting(name, value, f"{file.name}:{file.line_at(spans[0][0])}", InFile(file, spans))
+
+
+def _is_setting(entry: Entry, value: Value, flags: Iterable[Setting]) -> bool:
+    key = key_of(entry.name)
+    if entry.is_local and not _may_be_size(key, value):
+        return False
+    for flag in flags:
+        if leaf_of(flag.key) == leaf_of(key) and isinstance(flag.home, OnCommand):
+            # Such a parser has read the file itself, and its flag does as well as an edit.
+            reads_files = flag.home.parser.kind in ("hydra", "configargparse")
+            if entry.is_default or (reads_files and flag.value == value):
+                return False
+    return True
+
+
+def _may_be_size(key: str, value: Value) -> bool:
+    is_axis = key in ("dim", "dims", "keepdim") or key.endswith(("start_dim", "end_dim"))
+    is_small = type(value) is int and value < 4 and not re.search("batch|accum|layers", key)
+    return is_about_memory(role_by_name(key)) and not (is_small or (is_axis and value is True))
+
+
+def _images(processes: list[SettingSources]) -> Iterator[Setting]:
+    sizes = [(width, height) for process in processes for width, height in process.images]
+    if sizes:
+        width, height = max(sizes, key=max)
+        stages = frozenset(process.stage for process in processes)  # one may read for another
+        yield Setting("images", max(width, height), "the input", InImages(width, height), stages)
+
+
+def _allocator(command: list[str]) -> Iterator[Setting]:
+    name = next(filter(os.environ.get, _ALLOCATOR_VARIABLES), _ALLOCATOR_VARIABLES[-1])
+    value = os.environ.get(name, "")
+    is_chosen = EXPANDABLE.partition(":")[0] in value or "backend" in value
+    if not is_chosen and not any(word.startswith(_ALLOCATOR_VARIABLES) for word in command):
+        yield Setting(name, value, "the environment", InEnvironment(name))

@@ -1,0 +1,1 @@
+"""Checks the job with changed settings."""

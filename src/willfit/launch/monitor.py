@@ -1,0 +1,169 @@
+"""Follows a running job's output and journals until it ends or must be ended."""
+
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from willfit.errors import temporary_folder_is_full
+from willfit.formats.capture import CardSpec, Ending, Run
+from willfit.formats.journal.reader import Journal
+from willfit.launch.options import Options, Progress
+from willfit.launch.process import process_tree
+from willfit.launch.process.alarm import Alarm
+from willfit.launch.process.output import Output
+from willfit.launch.process.signals import Interruptions
+from willfit.launch.ranks.rendezvous import Rendezvous
+from willfit.launch.ranks.stall import Stall
+from willfit.launch.stages import collect_stages, stage_name
+from willfit.sandbox import Sandbox
+
+_POLL_SECONDS = 0.05
+_STRAGGLER_SECONDS = 3.0
+_MOST_HELD_BACK = 1000
+
+
+class Root(Protocol):
+    """The job's first process."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+class RunMonitor:
+    def __init__(
+        self, run_directory: Path, sandbox: Sandbox, card: CardSpec, options: Options
+    ) -> None:
+        self._run_directory, self._sandbox = run_directory, sandbox
+        self._card, self._options = card, options
+        self._began = time.monotonic()
+        self._patience = _STRAGGLER_SECONDS
+        self._journals: dict[Path, Journal] = {}
+        self._left_running: list[str] = []
+        self._rendezvous = Rendezvous(run_directory)
+        self._alarm = Alarm(run_directory)
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def follow(self, root: Root, output: Output, interruptions: Interruptions, spare: int) -> Run:
+        """Nothing of the job is left running afterwards, but the process `spare`."""
+        with self._rendezvous:
+            try:
+                ending = self._until_the_end(root, output, interruptions, spare)
+            finally:
+                process_tree.kill_all(self._run_directory, root.pid, spare)
+        output.read_for(_POLL_SECONDS if spare else 1)
+        exit_code = root.wait()
+        self._read_journals()
+        journals = list(self._journals.values())
+        held_back = [item for journal in journals for item in journal.held_back]
+        held_back = list(dict.fromkeys(held_back + self._sandbox.finish()))
+        # A search would take a trial that was ended for one that does not help.
+        if ending == "disk-full" and self._options.cancelled:
+            raise temporary_folder_is_full(self._run_directory.parent)
+        # Losses first, so that the limit cuts the least of what matters.
+        held_back.sort(key=lambda item: item.kind == "created")
+        stages, trials = collect_stages(journals, root.pid)
+        if self._options.on_setting_sources:
+            self._options.on_setting_sources(
+                [
+                    replace(
+                        each.setting_sources,
+                        stage=each.stage.name,
+                        arguments=each.process.arguments,
+                        directory=each.process.directory,
+                        is_root=each.pid == root.pid,
+                    )
+                    for each in journals
+                    if each.process
+                ]
+            )
+        if self._options.on_op_traces:
+            self._options.on_op_traces(
+                {each.stage.name: each.op_tracing.op_trace for each in journals}
+            )
+        return Run(
+            card=self._card,
+            hard=self._options.hard,
+            ending=ending,
+            exit_code=exit_code,
+            seconds=self._seconds,
+            stages=stages,
+            left_running=self._left_running,
+            protected=not self._options.protection.unprotected,
+            held_back=held_back[:_MOST_HELD_BACK],
+            gpus=self._options.gpus,
+            trials=trials,
+            accepted=list(self._options.accepted),
+        )
+
+    def _until_the_end(
+        self, root: Root, output: Output, interruptions: Interruptions, spare: int
+    ) -> Ending:
+        cancelled = self._options.cancelled
+        stall = Stall(lambda: process_tree.living(self._run_directory, root.pid, spare))
+        while not interruptions.happened and not (cancelled and cancelled.is_set()):
+            _wait(root, output)
+            self._read_journals()
+            if self._options.on_progress:
+                self._options.on_progress(self._progress())
+            has_exited = root.poll() is not None and self._is_over(root, spare)
+            if self._sandbox.is_filling_disk():  # which may be why it has
+                return "disk-full"
+            if has_exited:
+                return "exited"
+            if self._seconds > self._options.timeout:
+                return "timeout"
+            if self._rendezvous.has_ranks and stall.has_lasted():
+                return "stalled"
+        return "interrupted"
+
+    def _is_over(self, root: Root, spare: int) -> bool:
+        """Work put in the background is part of the job; a stray server is not."""
+        if root.poll() and self._rendezvous.has_ranks:
+            return True  # ranks that outlive a failed launcher are no job
+        living = process_tree.living(self._run_directory, root.pid, spare)
+        journals = self._journals.values()
+        if any(journal.loads_framework and journal.pid in living for journal in journals):
+            return False
+        self._patience -= _POLL_SECONDS
+        if living and self._patience > 0 and not any(j.stage.stopped for j in journals):
+            return False
+        self._left_running = sorted(set(living.values()))
+        return True
+
+    def _read_journals(self) -> None:
+        self._alarm.require_whole_journals()
+        for path in sorted(self._run_directory.glob("*.journal")):
+            if path not in self._journals:
+                self._journals[path] = Journal(path, self._began)
+            journal, now = self._journals[path], self._seconds
+            # One that is killed cannot say when, and must not seem to share the card afterwards.
+            if journal.stage.exit_code is None and process_tree.is_running(journal.pid):
+                journal.stage.ended = now
+            journal.read_more()
+
+    def _progress(self) -> Progress:
+        for journal in reversed(self._journals.values()):
+            stage, process = journal.stage, journal.process
+            if process and stage.exit_code is None and (stage.events or journal.loads_framework):
+                name, step = stage_name(process.arguments), stage.steps[-1][1]
+                return Progress(self._card.name, self._seconds, name, step, stage.peak_reserved)
+        return Progress(self._card.name, self._seconds)
+
+
+def _wait(root: Root, output: Output) -> None:
+    if not output.is_closed:
+        output.read_for(_POLL_SECONDS)
+    elif root.poll() is not None:
+        time.sleep(_POLL_SECONDS)
+    else:
+        with suppress(subprocess.TimeoutExpired):
+            root.wait(_POLL_SECONDS)

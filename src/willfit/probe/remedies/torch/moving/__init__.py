@@ -1,0 +1,1 @@
+"""Keeps tensors on the host while the card does not need them."""

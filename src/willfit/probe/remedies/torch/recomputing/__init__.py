@@ -1,0 +1,1 @@
+"""Drops what a module saves for backward, and calls the module again."""

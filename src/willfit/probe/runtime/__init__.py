@@ -1,0 +1,1 @@
+"""What every part of the probe needs of the interpreter, and its link to the run."""

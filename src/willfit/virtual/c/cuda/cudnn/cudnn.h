@@ -1,0 +1,19 @@
+/* What the parts of the cuDNN stand-in share. docs/evidence.md has the source of each size. */
+#pragma once
+#include "virtual.h"
+
+enum { CUDNN_NOT_SUPPORTED = 3000 };
+
+/* A tensor descriptor of the legacy API. Only tensors of rank 3 are ever read back. */
+struct legacy_tensor {
+    int type, shape[3];
+};
+
+#pragma GCC visibility push(hidden)
+
+size_t element_size(int type);
+
+/* A call uses the block at `workspace`; on a real card it might have asked for `margin` more. */
+void used_scratch(const void *workspace, size_t margin);
+
+#pragma GCC visibility pop
