@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import MiB
-from test_remedies import require_same_results
+from fixes.test_remedies import require_same_results
 
 import willfit
 from real_card.test_predictions import workload

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import kinds, snapshot
+from conftest import ROOT, kinds, snapshot
 from mock_server import MockServer, Trap
 
 import willfit
@@ -307,7 +307,7 @@ print("littered")
 ELSEWHERE = "192.0.2.1"
 IN_NAMESPACE = f"""
 import fcntl, socket, struct, sys, willfit
-sys.path.append({str(Path(__file__).parent)!r})
+sys.path.append({str(ROOT / "tests")!r})
 from mock_server import Trap
 control = socket.socket()
 fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))

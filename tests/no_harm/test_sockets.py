@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import cli, kinds, one_line
+from conftest import ROOT, cli, kinds, one_line
 from mock_server import Trap
 
 import willfit
@@ -230,7 +230,7 @@ def test_look_ups_work_and_the_system_log_is_kept_out_at_no_cost(write):
         logging.error("made up")
         """
     )
-    variables = os.environ | {"PYTHONPATH": os.path.dirname(__file__)}
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     seen = subprocess.check_output([*isolated, PYTHON, "-c", AMONG_SERVICES], env=variables)
     assert seen.decode().splitlines() == [
         "['127.0.0.9', 'root'] [0, 0]",
