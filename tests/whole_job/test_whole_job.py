@@ -10,8 +10,8 @@ from conftest import ROOT, MiB, kinds
 from forks import each_alone
 
 import willfit
-from willfit.probe.cover.jump.counters import Counter
-from willfit.probe.cover.reading.paths import LENGTH, Path
+from willfit.probe.cover.dataflow.paths import LENGTH, Path
+from willfit.probe.cover.jump.counters import ScriptCounter
 
 LOOPS = ROOT / "tests/jobs/loops.py"
 RERUN = ["count_out_of_reach", "skip_breaks_the_script"]
@@ -84,7 +84,7 @@ def test_steps_that_come_by_chance_are_counted_by_their_mean(tmp_path, monkeypat
 @pytest.mark.parametrize(("predicted", "entries"), [(3, [1, 2, 2]), (9, [1, 2, 2, 2])])
 def test_a_jump_pushes_nothing_out_of_a_queue(predicted, entries):
     names = {"recent": deque([1, 2], maxlen=4)}
-    Counter(Path("recent", (LENGTH,)), names, None).write(predicted, None)
+    ScriptCounter(Path("recent", (LENGTH,)), names, None).write(predicted, None)
     assert list(names["recent"]) == entries
 
 

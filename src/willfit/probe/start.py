@@ -36,13 +36,13 @@ def start(run_directory: str) -> None:
 
         contents.append(supply_values(session, imports))
         link = ranks.attach(session, imports, contents[0])
-        from .cover.loop_tracer import Watcher
         from .cover.torch import PyTorch
+        from .cover.trace.loop_tracer import LoopTracer
 
-        watcher = Watcher(
+        tracer = LoopTracer(
             session, recorder.steps, PyTorch(session, recorder.steps, link, contents[0]), *time
         )
-        recorder.on_allocation = watcher.allocating
+        recorder.on_allocation = tracer.allocating
 
     def attach_to_tensorflow(tensorflow: object) -> None:
         from .record.tensorflow import attach as record

@@ -14,21 +14,21 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from ..runtime.callers import package_of
 from .clock import Sleepers
-from .reading.inert import is_inert
-from .reading.paths import evaluate
-from .reading.syntax import Statement, statements_of
-from .reading.terms import CLOCK, OUTSIDE, Term, sources_of
+from .dataflow.inert import is_inert
+from .dataflow.paths import evaluate
+from .dataflow.syntax import Statement, statements_of
+from .dataflow.terms import CLOCK, OUTSIDE, Term, sources_of
 
 if TYPE_CHECKING:
     from .loop import Loop
-    from .loop_tracer import Watcher
+    from .trace.loop_tracer import LoopTracer
 
 _MONTH = 30 * 86400
 
 
 class Background:
-    def __init__(self, watcher: Watcher, sleepers: Sleepers) -> None:
-        self._watcher, self._sleepers = watcher, sleepers
+    def __init__(self, tracer: LoopTracer, sleepers: Sleepers) -> None:
+        self._tracer, self._sleepers = tracer, sleepers
         self._surveyed: set[Any] = set()
         self._next_look, self._has_looked = (
             0.0,
@@ -48,24 +48,24 @@ class Background:
 
     def _try_the_clock(self, loop: Loop) -> None:
         """A library's timer, or a size that follows the clock, shows once the time has come."""
-        watcher = self._watcher
-        files, watcher.clock.readers = watcher.clock.readers - self._surveyed, set()
-        is_own = {file for file in files if package_of(file) == watcher.influence.program}
-        readings = watcher.influence.readings.values() if is_own else ()
-        sizes = Term(size.term for each in readings for size in each.sizes if size.matters)
+        tracer = self._tracer
+        files, tracer.clock.readers = tracer.clock.readers - self._surveyed, set()
+        is_own = {file for file in files if package_of(file) == tracer.dataflow.program}
+        all_facts = tracer.dataflow.facts_of.values() if is_own else ()
+        sizes = Term(size.term for each in all_facts for size in each.sizes if size.matters)
         files -= set() if sources_of(sizes, None, is_test=False) & CLOCK else is_own
-        if not files or not self._has_looked or watcher.trials.is_inside:
+        if not files or not self._has_looked or tracer.trials.is_inside:
             self._has_looked, self._next_look = True, self._next_look * self._has_looked
             return
         self._surveyed |= files
-        outcome = watcher.trials.run(loop.statement, code="as time goes by")
-        if outcome is None:
-            watcher.trials.leaps = [3600, 86400, _MONTH]
+        result = tracer.trials.run(loop.statement, code="as time goes by")
+        if result is None:
+            tracer.trials.leaps = [3600, 86400, _MONTH]
             return
         reader = os.path.basename(min(files))
-        why = outcome.problem and f"{reader} reads the clock. A trial of it {outcome.problem}."
-        watcher.gaps.set(min(files), "unreached-branch", loop.statement, why)
-        watcher.gaps.count_trials(loop.statement, True)
+        why = result.problem and f"{reader} reads the clock. A trial of it {result.problem}."
+        tracer.gaps.set(min(files), "unreached-branch", loop.statement, why)
+        tracer.gaps.count_trials(loop.statement, True)
 
     def _survey(self, frame: FrameType) -> None:
         """What they assign may change at any moment."""
@@ -86,8 +86,8 @@ class Background:
 
     def _work_of(self, code: Any, frame: FrameType, again: bool = False) -> list[Statement]:
         """The statements of a function of the script's own that are not inert."""
-        influence = self._watcher.influence
-        if code is None or package_of(code.co_filename) != influence.program:
+        dataflow = self._tracer.dataflow
+        if code is None or package_of(code.co_filename) != dataflow.program:
             return []
         if code in self._surveyed and not again:
             return []
@@ -96,42 +96,42 @@ class Background:
         if first is None:
             return []
         body = [first] if code.co_name == "<lambda>" else list(first.inside())
-        influence.unsettle(body, Term(sources=OUTSIDE))
+        dataflow.unsettle(body, Term(sources=OUTSIDE))
         value = partial(evaluate, frame=frame, names={})
-        return [each for each in body if not is_inert(each, influence, value)]
+        return [each for each in body if not is_inert(each, dataflow, value)]
 
     def _try_handlers(self, frame: FrameType) -> None:
         while self._handlers:
             number, handler, at = self._handlers.pop()
-            outcome = self._watcher.trials.run(at)
-            if outcome is None:
+            result = self._tracer.trials.run(at)
+            if result is None:
                 self._handlers.clear()
-                self._watcher.next_action = partial(handler, number, frame)
+                self._tracer.next_action = partial(handler, number, frame)
                 return
-            why = outcome.problem and f"It handles a signal. A trial of it {outcome.problem}."
-            self._watcher.gaps.set(handler, "unreached-branch", at, why)
-            self._watcher.gaps.count_trials(at, True)
+            why = result.problem and f"It handles a signal. A trial of it {result.problem}."
+            self._tracer.gaps.set(handler, "unreached-branch", at, why)
+            self._tracer.gaps.count_trials(at, True)
 
     def wake_sleepers(self, frame: FrameType, beside: int) -> None:
         """Once each. They would work while a step does, which takes `beside` bytes."""
-        watcher, sleepers = self._watcher, self._sleepers
+        tracer, sleepers = self._tracer, self._sleepers
         for thread, code in list(sleepers.asleep.items()):
             work = [] if thread in sleepers.woken else self._work_of(code, frame, again=True)
-            if not work or watcher.trials.is_inside:
+            if not work or tracer.trials.is_inside:
                 continue
             sleepers.woken.add(thread)
             at = self.deciders.get(thread, work[0])
-            watcher.gaps.set(thread, "unreached-branch", at, "It waits in another thread.")
-            step = watcher.framework.ballast.take([beside], 0)
-            watcher.clock.leap(_MONTH)
+            tracer.gaps.set(thread, "unreached-branch", at, "It waits in another thread.")
+            step = tracer.framework.ballast.take([beside], 0)
+            tracer.clock.leap(_MONTH)
             sleepers.asleep.pop(thread, None)
-            end = time.monotonic() + watcher.session.timeout / 10
+            end = time.monotonic() + tracer.session.timeout / 10
             while thread.is_alive() and thread not in sleepers.asleep and time.monotonic() < end:
                 time.sleep(0.01)
-            watcher.clock.leap(-_MONTH)
+            tracer.clock.leap(-_MONTH)
             del step
             if time.monotonic() < end and thread not in self.deciders:
-                watcher.gaps.set(thread, "unreached-branch", at, "")
+                tracer.gaps.set(thread, "unreached-branch", at, "")
 
 
 def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:

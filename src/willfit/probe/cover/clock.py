@@ -15,7 +15,7 @@ from typing import Any, Callable
 from ..runtime.callers import FRAMEWORKS, package_of
 from ..runtime.patching import wrap
 from ..runtime.session import Session
-from .reading.callees import QUIET
+from .dataflow.callees import QUIET
 
 _CLOCKS = ("time", "monotonic", "perf_counter")
 # These wait for things that really take time.

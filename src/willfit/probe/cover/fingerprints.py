@@ -1,4 +1,4 @@
-"""Whether a loop's iterations ask the same of the card, but for what their phases explain."""
+"""Whether a loop's iterations ask the same of the card, but for what their regimes explain."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ _CALM_IN_A_ROW, _CALM_FOR_EACH_UPSET, _MOST_CALM = 2, 4, 48
 _LEVEL_IN_A_ROW = 16
 
 
-class Likeness:
-    def __init__(self, outer: Likeness | None) -> None:
+class Fingerprints:
+    def __init__(self, outer: Fingerprints | None) -> None:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
         self.peak = 0  # of this iteration, over what it began with
         self.highest = self.level = self._top = 0  # `level` is what it began with

@@ -55,7 +55,7 @@ class Scout:
     def forget(self) -> None: ...
 
 
-class Framework(ABC):
+class FrameworkAdapter(ABC):
     model_calls: tuple[CodeType, ...]  # a loop around one of these might be skipped
     ballast: Ballast
     datasets: Datasets

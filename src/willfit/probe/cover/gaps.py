@@ -6,7 +6,7 @@ import os
 from typing import Hashable, MutableSet
 
 from ..runtime.session import Session
-from .reading.syntax import Statement
+from .dataflow.syntax import Statement
 
 
 class Gaps:

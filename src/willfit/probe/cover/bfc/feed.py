@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 from ...runtime.session import Session
 from ...runtime.tracing import untraced
-from ..data.datasets import Data
+from ..data.datasets import SeenData
 from ..data.feeds import Feed
 
 _LAST_BATCHES_RUN = 2
@@ -16,7 +16,7 @@ class IteratorFeed(Feed):
     """It cannot seek. So after batches are passed undrawn, it ends by count, and early."""
 
     def __init__(
-        self, session: Session, data: Data, draw: Callable[[], Any], length: int | None
+        self, session: Session, data: SeenData, draw: Callable[[], Any], length: int | None
     ) -> None:
         super().__init__(session, data)
         self._draw_next, self._length, self._drawn = draw, length, 0

@@ -11,12 +11,12 @@ from ...record.bfc.recorder import Recorder, run_model
 from ..clock import Clock, Sleepers
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
-from ..framework import Framework, Scout
-from ..loop_tracer import Watcher
+from ..framework import FrameworkAdapter, Scout
+from ..trace.loop_tracer import LoopTracer
 from .ballast import BlockBallast
 
 
-class BfcFramework(Framework):
+class BfcAdapter(FrameworkAdapter):
     model_calls = (run_model.__code__,)
 
     def __init__(self, recorder: Recorder) -> None:
@@ -27,8 +27,8 @@ class BfcFramework(Framework):
         self._feeds: weakref.WeakValueDictionary[Hashable, Feed] = weakref.WeakValueDictionary()
 
     def start(self, clock: Clock, sleepers: Sleepers) -> None:
-        watcher = Watcher(self._session, self._recorder.steps, self, clock, sleepers)
-        self._recorder.on_request = watcher.requested
+        tracer = LoopTracer(self._session, self._recorder.steps, self, clock, sleepers)
+        self._recorder.on_request = tracer.requested
 
     def may_start(self) -> bool:
         return self._recorder.is_on_scripts_thread

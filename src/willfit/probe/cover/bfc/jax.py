@@ -8,10 +8,10 @@ from ...record.jax.recorder import JaxRecorder, address_of
 from ...runtime.imports import ImportWatcher
 from ...runtime.patching import wrap
 from .feed import IteratorFeed
-from .framework import BfcFramework
+from .framework import BfcAdapter
 
 
-class Jax(BfcFramework):
+class Jax(BfcAdapter):
     def __init__(self, recorder: JaxRecorder, imports: ImportWatcher) -> None:
         super().__init__(recorder)
         if self._session.skips:

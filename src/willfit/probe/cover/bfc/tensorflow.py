@@ -9,7 +9,7 @@ from ...record.tensorflow.recorder import TensorFlowRecorder
 from ...record.tensorflow.release import Release
 from ...runtime.patching import wrap
 from .feed import IteratorFeed
-from .framework import BfcFramework
+from .framework import BfcAdapter
 
 _UNKNOWN_CARDINALITY = -2
 
@@ -32,7 +32,7 @@ class DatasetFeed(IteratorFeed):
         return 0 if self.is_drawn_unseen and not self.is_predictable else super().room()
 
 
-class TensorFlow(BfcFramework):
+class TensorFlow(BfcAdapter):
     def __init__(self, release: Release, recorder: TensorFlowRecorder) -> None:
         super().__init__(recorder)
         self._ops, self._release = release.module("framework.ops"), release

@@ -18,8 +18,8 @@ _FIRST_BATCHES = 3
 _TIMES_AT_A_CAP = 6
 
 
-class Data:
-    """Where batches vary, one counts as run only in its `setting`: see `settings_of_batches`."""
+class SeenData:
+    """Where batches vary, one counts as run only in its situation: see `situations_of_batches`."""
 
     def __init__(self, name: str, timeout: float, holds_card_memory: Callable[[Any], bool]) -> None:
         self.name, self._timeout, self._holds_card_memory = name, timeout, holds_card_memory
@@ -102,19 +102,19 @@ class Data:
         shapes = [list(shape) for shape in shapes_in(batch)][:3]
         return f"batch {index:,} of {self.name}, shaped {shapes}"
 
-    def ran(self, size: Bulk, setting: Hashable) -> bool:
+    def ran(self, size: Bulk, situation: Hashable) -> bool:
         """Returns whether nothing as large had been."""
-        is_record = self.exceeds_all_run(size, setting)
-        for key in setting, None:
+        is_record = self.exceeds_all_run(size, situation)
+        for key in situation, None:
             self._most_run[key] = larger(self._most_run.get(key, size), size)
         return is_record
 
-    def exceeds_all_run(self, size: Bulk, setting: Hashable) -> bool:
-        return _exceeds(size, self._most_run.get(setting if self.varies else None, NOTHING))
+    def exceeds_all_run(self, size: Bulk, situation: Hashable) -> bool:
+        return _exceeds(size, self._most_run.get(situation if self.varies else None, NOTHING))
 
-    def largest_not_run(self, setting: Hashable) -> tuple[Any, Bulk, int] | None:
+    def largest_not_run(self, situation: Hashable) -> tuple[Any, Bulk, int] | None:
         for batch, size, index in self._largest.values():
-            if self.exceeds_all_run(size, setting):
+            if self.exceeds_all_run(size, situation):
                 return copy_of(batch), size, index
         return None
 
@@ -131,12 +131,12 @@ class Data:
         return self.seconds < (_SECONDS_IF_VARIED if is_open else _SECONDS_IF_ALIKE)
 
 
-def settings_of_batches(phases: Hashable, count: int) -> list[Hashable]:
-    """For those of one iteration: the phases of its loops, and each one's place in it.
+def situations_of_batches(regimes: Hashable, count: int) -> list[Hashable]:
+    """For those of one iteration: the regimes of its loops, and each one's place in it.
 
     The first to run finds no gradients on the card. With prefetching it is the last that is drawn.
     """
-    return [(phases, index == 0, index == count - 1) for index in range(count)]
+    return [(regimes, index == 0, index == count - 1) for index in range(count)]
 
 
 def _exceeds(size: Bulk, other: Bulk) -> bool:
@@ -146,11 +146,11 @@ def _exceeds(size: Bulk, other: Bulk) -> bool:
 class Datasets:
     def __init__(self, session: Session, holds_card_memory: Callable[[Any], bool]) -> None:
         self._session, self._holds_card_memory = session, holds_card_memory
-        self._data: dict[Hashable, Data] = {}
+        self._data: dict[Hashable, SeenData] = {}
 
-    def get(self, key: Hashable, name: str) -> Data:
+    def get(self, key: Hashable, name: str) -> SeenData:
         if key not in self._data:
-            self._data[key] = Data(name, self._session.timeout, self._holds_card_memory)
+            self._data[key] = SeenData(name, self._session.timeout, self._holds_card_memory)
         return self._data[key]
 
     def in_doubt(self) -> int:

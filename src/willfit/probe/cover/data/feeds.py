@@ -9,7 +9,7 @@ from typing import Any, Hashable, Iterator, NamedTuple
 
 from ...runtime.session import Session
 from ..jump.peers import Agree
-from .datasets import Data, settings_of_batches
+from .datasets import SeenData, situations_of_batches
 from .items import Bulk
 
 
@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 class Feed(ABC):
     """The script gets its batches from `give`."""
 
-    def __init__(self, session: Session, data: Data) -> None:
+    def __init__(self, session: Session, data: SeenData) -> None:
         self._session, self.data = session, data
         self.waiting: deque[Batch] = deque()  # drawn for a jump, and not passed over
         self.stand_ins: list[Batch] = []  # to be run in place of the next ones
@@ -96,24 +96,24 @@ class Feed(ABC):
         self.waiting.clear()
         self._has_ended = False
 
-    def credit(self, loop: Hashable, setting: Hashable) -> bool:
+    def credit(self, loop: Hashable, situation: Hashable) -> bool:
         """Count what was given as run. Returns whether the loop had run nothing as large."""
         sizes = self._sizes_given[self._credited.get(loop, 0) :]
         self._credited[loop] = len(self._sizes_given)
-        for size, each in zip(sizes, settings_of_batches(setting, len(sizes))):
+        for size, each in zip(sizes, situations_of_batches(situation, len(sizes))):
             self.data.ran(size, each)
-        return sum(map(self.data.ran, sizes, settings_of_batches(loop, len(sizes)))) > 0
+        return sum(map(self.data.ran, sizes, situations_of_batches(loop, len(sizes)))) > 0
 
-    def give_largest(self, count: int, setting: Hashable) -> bool:
-        """In place of an iteration's batches, unless it has been run in this setting."""
-        for each in settings_of_batches(setting, count):
+    def give_largest(self, count: int, situation: Hashable) -> bool:
+        """In place of an iteration's batches, unless it has been run in this situation."""
+        for each in situations_of_batches(situation, count):
             if self.data.largest_not_run(each):
                 copies = (self.data.largest_not_run(each) for _ in range(count))
                 self.stand_ins = [Batch(*largest) for largest in copies if largest]
                 return True
         return False
 
-    def may_pass(self, count: int, setting: Hashable) -> bool:
+    def may_pass(self, count: int, situation: Hashable) -> bool:
         """Whether the next batches, which then wait, are no larger than what has been run."""
         try:
             # Without a length, the last batch is known only by there being none after it.
@@ -122,7 +122,9 @@ class Feed(ABC):
         except StopIteration:
             return False
         sizes = (batch.size for batch in self.waiting)
-        return not any(map(self.data.exceeds_all_run, sizes, settings_of_batches(setting, count)))
+        return not any(
+            map(self.data.exceeds_all_run, sizes, situations_of_batches(situation, count))
+        )
 
     def pass_blindly(self, count: int) -> None:
         self.data.was_skipped = True
@@ -133,17 +135,17 @@ class Feed(ABC):
 def look_through(
     rates: dict[Feed, int],
     most: int,
-    settings: Iterator[Hashable],
+    situations: Iterator[Hashable],
     must_find_end: bool,
     agree: Agree,
 ) -> int:
     """Pass over whole iterations, each taking so many batches of each feed. Returns how many."""
     for passed in range(most):
-        began, setting = time.monotonic(), next(settings)
+        began, situation = time.monotonic(), next(situations)
         has_time = any(feed.data.has_time(must_find_end) for feed in rates)
         for feed in rates:
             feed.data.was_skipped |= has_time
-        may_pass = has_time and all(feed.may_pass(rate, setting) for feed, rate in rates.items())
+        may_pass = has_time and all(feed.may_pass(rate, situation) for feed, rate in rates.items())
         if not agree("look", may_pass)[0]:
             return passed
         for feed, rate in rates.items():

@@ -6,18 +6,20 @@ from typing import Any
 
 from ...record.steps import Steps
 from ...runtime.session import Session
-from ..jump.iterators import Plain
-from .datasets import Data
+from ..jump.iterators import LoopIterator
+from .datasets import SeenData
 from .feeds import Batch, Feed
 
 
 class GeneratorFeed(Feed):
     """It takes the iterator's place in its `for` loop."""
 
-    def __init__(self, session: Session, steps: Steps, data: Data, plain: Plain) -> None:
+    def __init__(
+        self, session: Session, steps: Steps, data: SeenData, loop_iterator: LoopIterator
+    ) -> None:
         super().__init__(session, data)
-        self._steps, self._plain = steps, plain
-        self._drawn = plain.given
+        self._steps, self._loop_iterator = steps, loop_iterator
+        self._drawn = loop_iterator.given
         self._uses_card = False
         data.can_be_replaced = False  # its items may carry counts
 
@@ -31,12 +33,12 @@ class GeneratorFeed(Feed):
 
     @property
     def can_look(self) -> bool:
-        """Items without arrays may be settings, and what one costs cannot be seen."""
+        """Items without arrays may be sizes or flags, and what one costs cannot be seen."""
         return self.data.has_arrays and not (self.data.is_on_card or self._uses_card)
 
     def _draw(self) -> Any:
         before = self._steps.allocations
-        item = next(self._plain.iterator)
+        item = next(self._loop_iterator.iterator)
         self._uses_card |= self._steps.allocations != before
         self._drawn += 1
         return item
@@ -46,7 +48,7 @@ class GeneratorFeed(Feed):
         return f"about {super()._describe(batch)}"
 
     def room(self) -> int | None:
-        return self._plain.room()
+        return self._loop_iterator.room()
 
     def pass_blindly(self, count: int) -> None:
         if self.data.has_arrays:
@@ -55,5 +57,5 @@ class GeneratorFeed(Feed):
             self._pass_undrawn(count)
 
     def _pass_undrawn(self, count: int) -> None:
-        self._plain.pass_blindly(count)
+        self._loop_iterator.pass_blindly(count)
         self._drawn += count

@@ -7,7 +7,7 @@ import operator
 from functools import reduce
 from typing import Any, Callable, Hashable, Iterator, Mapping, Tuple
 
-from ..reading.paths import attribute
+from ..dataflow.paths import attribute
 
 Shape = Tuple[int, ...]
 # Elements, and the same weighted by length, since attention grows with its square.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Hashable
 
 from ...runtime.frames import variables_of
 from ..data.items import any_part
-from ..reading.paths import LENGTH, MISSING, Path, attribute, follow, number
+from ..dataflow.paths import LENGTH, MISSING, Path, attribute, follow, number
 
 if TYPE_CHECKING:
     from ..framework import Counts
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _LONGEST_LIST = 20_000_000
 
 
-class Counter:
+class ScriptCounter:
     """It keeps nothing of the script's alive: it starts from a live frame, or a weak reference."""
 
     def __init__(self, path: Path, owner: Any, at: Any) -> None:
@@ -99,14 +99,14 @@ def _keeps(holder: Any, step: tuple[str, Any], holds_card_memory: Callable[[Any]
 
 def find_counter(
     frame: FrameType, names: Any, path: Path, at: Any
-) -> tuple[Hashable, Counter, bool]:
+) -> tuple[Hashable, ScriptCounter, bool]:
     """With its name, which outlasts the frame, and whether it ends with the frame."""
     if path.root not in names or names is frame.f_globals:
-        return (id(frame.f_globals), path), Counter(path, frame.f_globals, at), False
+        return (id(frame.f_globals), path), ScriptCounter(path, frame.f_globals, at), False
     if path.steps and path.steps != (LENGTH,):
         root = names[path.root]
         try:
-            return (id(root), path.steps), Counter(path, weakref.ref(root), at), False
+            return (id(root), path.steps), ScriptCounter(path, weakref.ref(root), at), False
         except TypeError:
             pass
-    return (id(frame.f_code), path), Counter(path, frame, at), True
+    return (id(frame.f_code), path), ScriptCounter(path, frame, at), True

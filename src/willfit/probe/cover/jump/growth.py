@@ -17,7 +17,7 @@ _HOPELESS = 1 << 40
 
 
 class Level(NamedTuple):
-    clock: int = 0
+    iteration: int = 0
     size: int = 0
     entries: int = 0  # in the script's lists of tensors
 
@@ -25,7 +25,7 @@ class Level(NamedTuple):
         return Level(*(own + more for own, more in zip(self, by)))
 
 
-class Growth:
+class MemoryGrowth:
     """A rise is an iteration that ends with more bytes, in more blocks, than any before it."""
 
     def __init__(self, ballast: Ballast, room: int) -> None:
@@ -48,7 +48,7 @@ class Growth:
     def sample(self, level: Level, is_repeat: bool, keeps: int) -> bool:
         """`keeps` counts what the script has added to its lists of tensors.
 
-        Returns whether this phase must be seen again.
+        Returns whether this regime must be seen again.
         """
         allocated, blocks = level.size, self._ballast.blocks()
         is_rise = is_repeat and allocated > self._most[0] > 0 and blocks > self._most[1]
@@ -56,7 +56,7 @@ class Growth:
         since, self._mark = self._mark, self._ballast.mark()
         self._rises_in.extend([(since, self._mark, allocated - self._most[0])] * is_rise)
         has_kept, self._latest_keeps = keeps > self._latest_keeps, keeps
-        if not is_repeat and allocated > self._most[0] > 0:  # a new phase may have another rate
+        if not is_repeat and allocated > self._most[0] > 0:  # a new regime may have another rate
             self.rises = self._longest_calm = 0
             self._marks.clear()
         self._most = max(self._most[0], allocated, 1), max(self._most[1], blocks)
@@ -146,4 +146,4 @@ class Growth:
     @property
     def _rate(self) -> float:
         first, last = self._first, self._last
-        return max(1.0, (last.size - first.size) / (last.clock - first.clock))
+        return max(1.0, (last.size - first.size) / (last.iteration - first.iteration))

@@ -19,7 +19,7 @@ _MOVABLE = (_RANGE, itertools.count, *_SEQUENCES)
 _LAST_ITEMS_RUN = 1
 
 
-class Plain:
+class LoopIterator:
     """The iterator of a `for` loop, which is moved on without drawing its items."""
 
     def __init__(self, iterator: Any) -> None:
@@ -28,7 +28,7 @@ class Plain:
     def hidden_parts(self) -> list[Any]:
         return [p for p in _parts_of(self.iterator) if type(p) not in (*_WRAPPERS, *_MOVABLE)]
 
-    def marks(self) -> list[Any]:
+    def places(self) -> list[Any]:
         """These change when it gives an item."""
         return [
             part.__reduce__()[1][1] if type(part) is enumerate else _left_in(part) or repr(part)

@@ -11,31 +11,31 @@ from ...runtime.frames import replace_loop_iterator
 from ...runtime.session import Session
 from ..data.feeds import Feed, look_through
 from ..data.generators import GeneratorFeed
-from ..framework import Framework
+from ..framework import FrameworkAdapter
 from ..loop import Loop
 from ..predict.trends import Trend
-from .iterators import Plain
+from .iterators import LoopIterator
 from .peers import Agree
 
-Source = Union[Plain, Feed]
+ItemSource = Union[LoopIterator, Feed]
 _REFILLS_TO_IGNORE = 4
-_SETTINGS_TO_FILL = 64  # the phases of so many iterations ahead get the largest batch
+_SITUATIONS_TO_FILL = 64  # the regimes of so many iterations ahead get the largest batch
 
 
-class Used(NamedTuple):
+class SourceUse(NamedTuple):
     name: Hashable
-    source: Source
+    source: ItemSource
     trend: Trend
     goes_round: bool  # it is refilled again and again, and that changes nothing
 
 
-class Sources:
-    def __init__(self, session: Session, steps: Steps, framework: Framework) -> None:
+class ItemSources:
+    def __init__(self, session: Session, steps: Steps, framework: FrameworkAdapter) -> None:
         self._session, self._steps, self._framework = session, steps, framework
-        self.held: dict[Hashable, Source] = {}  # the iterators of `for` loops
+        self.held: dict[Hashable, ItemSource] = {}  # the iterators of `for` loops
         self._watched: set[Hashable] = set()
 
-    def sample(self, loop: Loop) -> list[Used]:
+    def sample(self, loop: Loop) -> list[SourceUse]:
         used = []
         for name, source in {**self.held, **self._framework.loaders()}.items():
             last, given = loop.positions.get(name), source.given
@@ -45,30 +45,36 @@ class Sources:
                 is_quiet = loop.refills[name] and not loop.is_surprised
                 loop.refills[name] += _REFILLS_TO_IGNORE if is_quiet else 1
             trend = loop.trends.setdefault(("source", name), Trend())
-            trend.observe(loop.clock, given)
+            trend.observe(loop.iteration, given)
             if trend.slope > 0 or (last is not None and given != last):
-                used.append(Used(name, source, trend, loop.refills[name] >= _REFILLS_TO_IGNORE))
+                used.append(
+                    SourceUse(name, source, trend, loop.refills[name] >= _REFILLS_TO_IGNORE)
+                )
             if isinstance(source, Feed) and source.can_look and given != last:
                 # At the first reading, an outer loop may have drawn.
-                loop.likeness.has_varied_data |= source.data.varies and last is not None
-                if source.credit(loop, next(loop.settings_from(loop.clock))):
-                    loop.likeness.excused = 2  # a batch may be run an iteration after it is drawn
+                loop.fingerprints.has_varied_data |= source.data.varies and last is not None
+                if source.credit(loop, next(loop.situations_from(loop.iteration))):
+                    loop.fingerprints.excused = (
+                        2  # a batch may be run an iteration after it is drawn
+                    )
         return used
 
-    def watch_items(self, frame: FrameType, name: Hashable, loop: Loop, used: list[Used]) -> bool:
+    def watch_items(
+        self, frame: FrameType, name: Hashable, loop: Loop, used: list[SourceUse]
+    ) -> bool:
         """Put a feed in place of the loop's own iterator, if its items are hidden from us.
 
         Returns whether it did, which puts `used` out of date.
         """
-        plain, loaders = self.held.get(name), self._framework.loaders()
-        if not isinstance(plain, Plain) or any(each.name in loaders for each in used):
+        iterator, loaders = self.held.get(name), self._framework.loaders()
+        if not isinstance(iterator, LoopIterator) or any(each.name in loaders for each in used):
             return False
-        hidden = [part for part in plain.hidden_parts() if not self._framework.is_loader(part)]
+        hidden = [part for part in iterator.hidden_parts() if not self._framework.is_loader(part)]
         # Whether it draws from a loader shows only at the second reading.
-        if not hidden or (loop.clock <= loop.run_began and name not in self._watched):
+        if not hidden or (loop.iteration <= loop.run_began and name not in self._watched):
             return False
         data = self._framework.datasets.get(name, _title(hidden[0]))
-        feed = GeneratorFeed(self._session, self._steps, data, plain)
+        feed = GeneratorFeed(self._session, self._steps, data, iterator)
         replace_loop_iterator(frame, loop.statement.header, feed)
         self.held[name] = feed
         self._watched.add(name)
@@ -81,7 +87,7 @@ def _title(iterator: object) -> str:
     return next((name for name in reversed(path) if not name.startswith(("__", "<"))), "a loop")
 
 
-def varied_feeds(used: list[Used]) -> dict[Feed, int]:
+def varied_feeds(used: list[SourceUse]) -> dict[Feed, int]:
     """With the batches that an iteration takes of each."""
     return {
         each.source: max(1, round(each.trend.slope))
@@ -90,7 +96,7 @@ def varied_feeds(used: list[Used]) -> dict[Feed, int]:
     }
 
 
-def room_in(used: Used) -> int | None:
+def room_in(used: SourceUse) -> int | None:
     """In iterations. None if no end is in sight."""
     if used.goes_round:
         return None
@@ -100,7 +106,7 @@ def room_in(used: Used) -> int | None:
     return None if room is None else int(room / used.trend.slope)
 
 
-def feeds_to_draw(used: list[Used], is_endless: bool) -> dict[Feed, int]:
+def feeds_to_draw(used: list[SourceUse], is_endless: bool) -> dict[Feed, int]:
     """With the batches that an iteration takes of each. Empty if there is no time to look."""
     feeds = {
         each.source: round(each.trend.slope)
@@ -118,31 +124,38 @@ def _end_is_known_by_drawing(feeds: dict[Feed, int]) -> bool:
 
 
 def move_on(
-    loop: Loop, used: list[Used], feeds: dict[Feed, int], most: int, is_endless: bool, agree: Agree
+    loop: Loop,
+    used: list[SourceUse],
+    feeds: dict[Feed, int],
+    most: int,
+    is_endless: bool,
+    agree: Agree,
 ) -> int:
     """By at most so many iterations, and fewer if a batch among them must be run."""
-    settings = loop.settings_from(loop.clock + 1)
-    marks = {each.name: each.source.marks() for each in used if isinstance(each.source, Plain)}
+    situations = loop.situations_from(loop.iteration + 1)
+    places = {
+        each.name: each.source.places() for each in used if isinstance(each.source, LoopIterator)
+    }
     if feeds:
         must_find_end = is_endless or _end_is_known_by_drawing(feeds)
-        count = look_through(feeds, most, settings, must_find_end, agree)
+        count = look_through(feeds, most, situations, must_find_end, agree)
     else:
-        [count] = agree("pass", _until_largest_is_due(used, most, settings))
+        [count] = agree("pass", _until_largest_is_due(used, most, situations))
     for name, source, trend, goes_round in used if count else ():
         items = 0 if goes_round else round(trend.slope * count)
         loop.positions[name] += items
-        if isinstance(source, Plain) and source.marks() != marks[name]:
+        if isinstance(source, LoopIterator) and source.places() != places[name]:
             source.given += items  # it lies inside a generator that was drawn from
         elif items and source not in feeds:
             source.pass_blindly(items)
     return count
 
 
-def _until_largest_is_due(used: list[Used], most: int, settings: Iterator[Hashable]) -> int:
-    """Undrawn batches may be as large as any, so each phase must have had the largest."""
+def _until_largest_is_due(used: list[SourceUse], most: int, situations: Iterator[Hashable]) -> int:
+    """Undrawn batches may be as large as any, so each regime must have had the largest."""
     feeds = varied_feeds(used)
-    ahead = itertools.islice(settings, min(most, _SETTINGS_TO_FILL) if feeds else 0)
-    for count, setting in enumerate(ahead):
-        if any(feed.give_largest(rate, setting) for feed, rate in feeds.items()):
+    ahead = itertools.islice(situations, min(most, _SITUATIONS_TO_FILL) if feeds else 0)
+    for count, situation in enumerate(ahead):
+        if any(feed.give_largest(rate, situation) for feed, rate in feeds.items()):
             return count
     return most

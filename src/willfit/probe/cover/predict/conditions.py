@@ -7,8 +7,8 @@ import math
 import random
 from typing import Any, Hashable
 
-from ..reading.paths import Path, number
-from ..reading.syntax import Statement
+from ..dataflow.paths import Path, number
+from ..dataflow.syntax import Statement
 from .arrays import floats, remainder, without_warnings
 from .formulas import Formula, UnknownError
 from .trends import Trend
@@ -17,7 +17,7 @@ _MOST_MEMBERS = 100_000
 _numbers = itertools.count()
 
 
-class Clocks:
+class Iterations:
     """Some iterations. Conditions mostly read the same few counters, so each is worked out once."""
 
     def __init__(self, values: Any) -> None:
@@ -40,7 +40,7 @@ class Clocks:
 class Condition:
     def __init__(self, formula: Formula, statement: Statement) -> None:
         self.formula, self.statement = formula, statement
-        # Outcomes times their weights add up to a code for the phase.
+        # Outcomes times their weights add up to a code for the regime.
         self.weight = random.Random(next(_numbers)).randrange(1, 1 << 36)
         self.trends: dict[Path, Trend] = {}
         self._groups: dict[Path, tuple[float, ...]] = {}
@@ -50,24 +50,24 @@ class Condition:
         self._usual: float | None = None
         self.has_strayed = False  # a jump has made it turn out otherwise than in the real job
 
-    def observe(self, clock: int, values: list[Any], skipped: int) -> bool:
+    def observe(self, iteration: int, values: list[Any], skipped: int) -> bool:
         """Whether anything was a surprise."""
         if self._last_met >= 0:
-            self._period = math.gcd(self._period, clock - self._last_met)
-        self._last_met, surprise, lags, numbers = clock, False, False, {}
+            self._period = math.gcd(self._period, iteration - self._last_met)
+        self._last_met, surprise, lags, numbers = iteration, False, False, {}
         for path, value in zip(self.formula.paths, values):
             found = number(value)
             if found is not None:
                 if path not in self.trends:
                     self.trends[path], self._first_values[path] = Trend(), found
-                surprise |= self.trends[path].observe(clock, found, skipped)
+                surprise |= self.trends[path].observe(iteration, found, skipped)
                 lags |= self.trends[path].lags
                 numbers[path] = found
             elif self.trends and isinstance(value, (list, tuple, set, frozenset, dict, range)):
                 self._observe_group(path, value)
         if lags:
             real = {path: numbers[path] for path in numbers if not self.trends[path].is_erratic}
-            self.has_strayed |= bool(self._outcome(real) != self._predict(Clocks(clock)))
+            self.has_strayed |= bool(self._outcome(real) != self._predict(Iterations(iteration)))
         return surprise
 
     def _observe_group(self, path: Path, group: Any) -> None:
@@ -85,21 +85,21 @@ class Condition:
     def knows(self, path: Path) -> bool:
         return path in self._groups or (path in self.trends and not self.trends[path].is_erratic)
 
-    def unusual(self, clocks: Clocks) -> Any:
+    def unusual(self, iterations: Iterations) -> Any:
         """For each iteration, 0 unless the formula is met and turns out otherwise than at first."""
         if self._usual is None:
             known = {p: v for p, v in self._first_values.items() if not self.trends[p].is_erratic}
             self._usual = float(self._outcome(known))
-        change = self._predict(clocks) - self._usual
+        change = self._predict(iterations) - self._usual
         if self._period > 1:
-            change = change * clocks.are_every(self._period, self._last_met)
+            change = change * iterations.are_every(self._period, self._last_met)
         return change
 
-    def _predict(self, clocks: Clocks) -> Any:
+    def _predict(self, iterations: Iterations) -> Any:
         trends = {path: trend for path, trend in self.trends.items() if not trend.is_erratic}
         last = self._last_met
         return self._outcome(
-            {p: clocks.predict(t) if t.moves else t.at(last) for p, t in trends.items()}
+            {p: iterations.predict(t) if t.moves else t.at(last) for p, t in trends.items()}
         )
 
     def _outcome(self, numbers: dict[Path, Any]) -> Any:

@@ -7,7 +7,7 @@ import operator
 from functools import reduce
 from typing import Any, Callable, Dict, Iterator
 
-from ..reading.paths import Path, name_called, path_of
+from ..dataflow.paths import Path, name_called, path_of
 from .arrays import floats, floor_divide, library, remainder
 
 Values = Dict[Path, Any]
@@ -73,7 +73,7 @@ def formulas_in(node: ast.AST) -> Iterator[Formula]:
         yield Formula(node, _truth)
     for part in _other_operands(node) if is_test else ast.iter_child_nodes(node):
         yield from formulas_in(part)
-    # Among several members, each is a phase of its own.
+    # Among several members, each is a regime of its own.
     for part in ast.walk(node) if is_test else ():
         if isinstance(part, ast.Compare) and _is_test(part) and _is_membership(part):
             yield Formula(part, _member)
@@ -157,7 +157,7 @@ def _number(node: Any, values: Values) -> Any:
 
 
 def _truth(node: Any, values: Values) -> Any:
-    """An operand that cannot be known is taken not to decide, so no phase hides behind it."""
+    """An operand that cannot be known is taken not to decide, so no regime hides behind it."""
     if isinstance(node, ast.BoolOp):
         parts = []
         for part in filter(_is_test, node.values):

@@ -1,6 +1,6 @@
 """Which ways a loop's iterations have gone, and when one will next go a new way.
 
-A phase is one outcome of all the loop's conditions together.
+A regime is one outcome of all the loop's conditions together.
 """
 
 from __future__ import annotations
@@ -9,37 +9,37 @@ from collections import Counter
 from typing import Any, FrozenSet, Hashable, Iterator, Tuple
 
 from .arrays import integers, library, up_to
-from .conditions import Clocks, Condition
+from .conditions import Condition, Iterations
 
-Phase = FrozenSet[Tuple[Condition, float]]
+Regime = FrozenSet[Tuple[Condition, float]]
 
 VISITS = 2
 _FIRST_SEARCH, _WIDEST_SEARCH = 1 << 10, 1 << 16  # wider ones outgrow the processor's cache
 _MOST_COUNTED = 1 << 18
 
 
-class Phases:
+class Regimes:
     def __init__(self) -> None:
         self.conditions: dict[Hashable, Condition] = {}
-        self._visits: Counter[Phase] = Counter()
-        self._quiet: set[Phase] = set()  # those after which the next iteration held no surprise
-        self._seen: set[Phase] = set()
-        self._final: set[Phase] = set()
-        self.endings: Phase = frozenset()  # the outcomes in those
+        self._visits: Counter[Regime] = Counter()
+        self._quiet: set[Regime] = set()  # those after which the next iteration held no surprise
+        self._seen: set[Regime] = set()
+        self._final: set[Regime] = set()
+        self.endings: Regime = frozenset()  # the outcomes in those
         self._outcomes: set[tuple[Condition, float]] = set()
         self.news: list[Condition] = []  # those that have just turned out as they never had
-        self.latest: Phase = frozenset()
-        self._previous: Phase = frozenset()
+        self.latest: Regime = frozenset()
+        self._previous: Regime = frozenset()
         self._steps: dict[
-            Phase, list[int]
+            Regime, list[int]
         ] = {}  # how many of the job's its last two iterations made
 
     def _moving(self) -> list[Condition]:
         return [condition for condition in self.conditions.values() if condition.moves]
 
-    def at(self, clock: int) -> Phase:
-        clocks = Clocks(clock)
-        changes = ((each, float(each.unusual(clocks))) for each in self._moving())
+    def at(self, iteration: int) -> Regime:
+        iterations = Iterations(iteration)
+        changes = ((each, float(each.unusual(iterations))) for each in self._moving())
         return frozenset((condition, change) for condition, change in changes if change)
 
     @property
@@ -47,9 +47,9 @@ class Phases:
         """It changes whenever a condition turns out as it never had."""
         return len(self._outcomes)
 
-    def visit(self, clock: int, surprised: bool, is_familiar: bool) -> None:
+    def visit(self, iteration: int, surprised: bool, is_familiar: bool) -> None:
         """`is_familiar`: it ran no new line, and asked for no new size."""
-        self._previous, self.latest = self.latest, self.at(clock)
+        self._previous, self.latest = self.latest, self.at(iteration)
         self._visits[self.latest] += 1
         self._seen.add(self.latest)
         self.news = [condition for condition, _ in self.latest - self._outcomes]
@@ -57,33 +57,33 @@ class Phases:
         if not surprised and self._visits[self._previous]:
             self._quiet.add(self._previous)
         if is_familiar and not self.news and self._visits[self.latest] == 1:
-            # It only combines what other phases have done, and so has repeated them.
+            # It only combines what other regimes have done, and so has repeated them.
             self._visits[self.latest] = VISITS
             self._quiet.add(self.latest)
-        # What surprised us may come of this phase or the last, so they must be seen again.
-        for phase in (self.latest, self._previous) if surprised else ():
-            self._quiet.discard(phase)
-            self._visits[phase] = min(self._visits[phase], VISITS - 1)
+        # What surprised us may come of this regime or the last, so they must be seen again.
+        for regime in (self.latest, self._previous) if surprised else ():
+            self._quiet.discard(regime)
+            self._visits[regime] = min(self._visits[regime], VISITS - 1)
 
     def count_steps(self, count: int) -> None:
         self._steps[self.latest] = [*self._steps.get(self.latest, [])[-1:], count]
 
     def steps_in(self, first: int, count: int) -> int:
-        """Of these iterations, or -1 unless each of their phases has always made as many."""
+        """Of these iterations, or -1 unless each of their regimes has always made as many."""
         made: dict[int, set[int]] = {}
-        for phase, counts in self._steps.items():
-            made.setdefault(_code(phase), set()).update(counts)
+        for regime, counts in self._steps.items():
+            made.setdefault(_code(regime), set()).update(counts)
         counted = min(count, _MOST_COUNTED)
         ahead = Counter(self._codes(first, counted).tolist())
         if any(len(made.get(code, ())) != 1 for code in ahead):
             return -1
         return sum(max(made[code]) * times for code, times in ahead.items()) * count // counted
 
-    def has_seen(self, clock: int) -> bool:
-        return self.at(clock) in self._seen
+    def has_seen(self, iteration: int) -> bool:
+        return self.at(iteration) in self._seen
 
-    def is_known(self, clock: int) -> bool:
-        return self._visits[self.at(clock)] >= VISITS
+    def is_known(self, iteration: int) -> bool:
+        return self._visits[self.at(iteration)] >= VISITS
 
     @property
     def is_repeat(self) -> bool:
@@ -105,10 +105,10 @@ class Phases:
     def next_new(self, first: int, last: int, may_end: bool) -> int | None:
         """The first iteration in this span that must be run."""
         visits: Counter[int] = Counter()
-        for phase, count in self._visits.items():
-            visits[_code(phase)] += count
-        for phase in () if may_end else self._final:
-            del visits[_code(phase)]
+        for regime, count in self._visits.items():
+            visits[_code(regime)] += count
+        for regime in () if may_end else self._final:
+            del visits[_code(regime)]
         known = integers([code for code, count in visits.items() if count >= VISITS])
         width = _FIRST_SEARCH
         while first <= last:
@@ -119,7 +119,7 @@ class Phases:
         return None
 
     def codes_from(self, first: int) -> Iterator[int]:
-        """One for each iteration, the same for those of one phase."""
+        """One for each iteration, the same for those of one regime."""
         width = 1
         while True:
             yield from self._codes(first, width).tolist()
@@ -127,9 +127,9 @@ class Phases:
 
     def _codes(self, first: int, count: int) -> Any:
         offsets = up_to(count)
-        clocks, codes = Clocks(offsets + first), integers(offsets * 0)
+        iterations, codes = Iterations(offsets + first), integers(offsets * 0)
         for condition in self._moving():
-            change = condition.unusual(clocks)
+            change = condition.unusual(iterations)
             if change.any():
                 codes += integers(change) * condition.weight
         return codes
@@ -140,5 +140,5 @@ class Phases:
         return min(own, key=lambda c: c.statement.line, default=None)
 
 
-def _code(phase: Phase) -> int:
-    return sum(int(change) * condition.weight for condition, change in phase if condition.moves)
+def _code(regime: Regime) -> int:
+    return sum(int(change) * condition.weight for condition, change in regime if condition.moves)

@@ -1,4 +1,4 @@
-"""Predicts a number from a loop's clock: a straight line, with or without regular steps in it.
+"""Predicts a number from a loop's iteration: a straight line, with or without regular steps in it.
 
 That covers a count of iterations, of updates under accumulation, of epochs, and a count that is
 reset. Anything else is erratic, such as a loss or the time.
@@ -24,7 +24,7 @@ class Trend:
         self._recent: deque[bool] = deque(maxlen=_RECENT)
         self.slope: float = 0
         self._rise: float = 0
-        self._period, self._phase, self._skipped = 1, 0, 0
+        self._period, self._offset, self._skipped = 1, 0, 0
         self.surprises = self._irregular = 0
         self.is_erratic = False
         self.lags = False  # a jump left it behind, so it shows what the real job would have
@@ -44,7 +44,7 @@ class Trend:
     @property
     def course(self) -> Hashable:
         """Equal for trends that predict alike."""
-        return self.at(0), self.slope, self._rise, self._period, self._phase % self._period
+        return self.at(0), self.slope, self._rise, self._period, self._offset % self._period
 
     def mean_slope(self, since: int) -> float:
         """Over all that is remembered, if it was given up as erratic before then."""
@@ -53,28 +53,35 @@ class Trend:
         (first, low), (last, high) = points[0], points[-1]
         return (high - low) / max(1, last - first)
 
-    def at(self, clock: Any) -> Any:
-        """The clock may be an array."""
+    def at(self, iteration: Any) -> Any:
+        """The iteration may be an array."""
         then, value = self._history[-1]
-        value = value + self.slope * (clock - then)
+        value = value + self.slope * (iteration - then)
         if self._rise:
-            before = (then - self._phase) // self._period
-            value = value + self._rise * (floor_divide(clock - self._phase, self._period) - before)
+            before = (then - self._offset) // self._period
+            value = value + self._rise * (
+                floor_divide(iteration - self._offset, self._period) - before
+            )
         # A slope of one third must still reach whole numbers exactly.
         return value if self.slope == int(self.slope) else floor(value * 1e6 + 0.5) / 1e6
 
-    def observe(self, clock: int, value: float, skipped: int = 0) -> bool:
-        """Whether the value is a surprise. `skipped` is how much of the clock was jumped over."""
+    def observe(self, iteration: int, value: float, skipped: int = 0) -> bool:
+        """Whether the value is a surprise. `skipped` is how many iterations were jumped over."""
         history = self._history
-        if self.is_erratic or self.lags or (history and history[-1][0] == clock):
+        if self.is_erratic or self.lags or (history and history[-1][0] == iteration):
             return False
-        surprise = bool(history) and not abs(self.at(clock) - value) < 1e-5
+        surprise = bool(history) and not abs(self.at(iteration) - value) < 1e-5
         jumped, self._skipped = skipped - self._skipped, skipped
-        if surprise and jumped and self.is_proven and self._is_nearer(clock - jumped, clock, value):
+        if (
+            surprise
+            and jumped
+            and self.is_proven
+            and self._is_nearer(iteration - jumped, iteration, value)
+        ):
             self.lags = True
             return False
         self._make_room()
-        history.append((clock, value))
+        history.append((iteration, value))
         self._recent.append(surprise)
         if surprise:
             self.surprises += 1
@@ -88,8 +95,8 @@ class Trend:
             if all(abs(value - low - self.slope * (t - first)) < 1e-5 for t, value in rest):
                 del self._history[-2 - _VOTES]
 
-    def _is_nearer(self, clock: int, other: int, value: float) -> bool:
-        return bool(abs(self.at(clock) - value) < abs(self.at(other) - value))
+    def _is_nearer(self, iteration: int, other: int, value: float) -> bool:
+        return bool(abs(self.at(iteration) - value) < abs(self.at(other) - value))
 
     def _fit(self) -> None:
         points = list(self._history)
@@ -100,7 +107,7 @@ class Trend:
         steps = [(t, rise) for t, rise in steps if abs(rise) > 1e-5][-_STEPS_TO_TRUST:]
         spacings = {t - s for (s, _), (t, _) in zip(steps, steps[1:])}
         if len(steps) == _STEPS_TO_TRUST and len(spacings) == len({r for _, r in steps}) == 1:
-            (self._phase, self._rise), self._period = steps[-1], spacings.pop()
+            (self._offset, self._rise), self._period = steps[-1], spacings.pop()
         else:
             is_whole = all(value % 1 == 0 for _, value in points[-3:])
             self.is_erratic = sum(self._recent) >= (_ERRATIC_AT if is_whole else 2)

@@ -14,7 +14,7 @@ from ...runtime.session import Session
 from ...values.torch.contents import Contents
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
-from ..framework import Framework
+from ..framework import FrameworkAdapter
 from ..jump.peers import Peers
 from .ballast import TensorBallast
 from .counts import TensorCounts
@@ -35,7 +35,7 @@ class _Unseen:
         set_compiler(self._compiler)
 
 
-class PyTorch(Framework):
+class PyTorch(FrameworkAdapter):
     model_calls = MODULE_CALL, BACKWARD_CALL
     can_fork = True
 

@@ -56,9 +56,9 @@ class LoaderFeed(Feed):
         with untraced():  # what a dataset does shows in its batches
             if not (self._session.is_trial and iterator._num_workers):
                 return _next(iterator)
-            settings = iterator._auto_collation, iterator._collate_fn, iterator._drop_last
+            batching = iterator._auto_collation, iterator._collate_fn, iterator._drop_last
             fetcher = _DatasetKind.create_fetcher(
-                iterator._dataset_kind, iterator._dataset, *settings
+                iterator._dataset_kind, iterator._dataset, *batching
             )
             batch = fetcher.fetch(next(iterator._sampler_iter))
         iterator._num_yielded += 1

@@ -30,7 +30,7 @@ def describe(value: Any) -> Hashable:
     return value
 
 
-class Answer:
+class RememberedResult:
     """What a real call gave. `size` and `blocks` are what it left on the card."""
 
     def __init__(self, module: Any, result: Any, inputs: Any, size: int, blocks: int) -> None:
@@ -62,11 +62,11 @@ def _has_hooks(module: Any) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
-class _Call:
+class _DeferredCall:
     """One that was answered from memory. It lives for as long as its saved tensors would."""
 
-    def __init__(self, debts: Debts, answer: Answer, inputs: Any) -> None:
-        self.debts, self.answer, self.inputs = debts, answer, inputs
+    def __init__(self, deferred: DeferredWork, answer: RememberedResult, inputs: Any) -> None:
+        self.deferred, self.answer, self.inputs = deferred, answer, inputs
         self.keys = (
             _native._dispatch_tls_local_include_set(),
             _native._dispatch_tls_local_exclude_set(),
@@ -89,7 +89,7 @@ class _Call:
 
     def backward(self, gradients: Any) -> list[Any]:
         if self.real is None:
-            self.debts.give_gradients(self.answer.module())
+            self.deferred.give_gradients(self.answer.module())
             return [
                 torch.empty_like(t) if t.requires_grad else None for t in _tensors_in(self.inputs)
             ]
@@ -112,7 +112,7 @@ def _tensors_in(value: Any) -> list[Any]:
 
 class _StandIn(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, call: _Call, *inputs: Any) -> Any:
+    def forward(context: Any, call: _DeferredCall, *inputs: Any) -> Any:
         token, outputs = torch.empty(0, device="cpu"), call.answer.tensors()
         token.call = call
         context.save_for_backward(token)
@@ -127,13 +127,15 @@ class _StandIn(torch.autograd.Function):  # type: ignore[misc]
         return (None, None, *context.saved_tensors[0].call.backward(gradients))
 
 
-class Debts:
+class DeferredWork:
     """How the card differs, during scouting, from the real job's."""
 
     def __init__(self, call_module: Any) -> None:
         self._call_module = call_module
         self._anchor = torch.empty(0, device="cpu", requires_grad=True)
-        self._unmade: weakref.WeakValueDictionary[int, _Call] = weakref.WeakValueDictionary()
+        self._unmade: weakref.WeakValueDictionary[int, _DeferredCall] = (
+            weakref.WeakValueDictionary()
+        )
         self._calls = 0
         self._weights: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self._trained: set[int] = set()  # the weights that real steps gave a gradient
@@ -145,11 +147,11 @@ class Debts:
             self._weights[module] = list(module.parameters())
         return self._weights[module]
 
-    def answer(self, answer: Answer, arguments: Any, keywords: Any) -> Any:
+    def answer(self, answer: RememberedResult, arguments: Any, keywords: Any) -> Any:
         if not answer.has_graph:
             return answer.rebuilt(answer.tensors())
         self._calls += 1
-        call = self._unmade[self._calls] = _Call(self, answer, (arguments, keywords))
+        call = self._unmade[self._calls] = _DeferredCall(self, answer, (arguments, keywords))
         outputs = _StandIn.apply(call, self._anchor, *_tensors_in(call.inputs))
         call.outputs = list(map(weakref.ref, outputs))
         return answer.rebuilt(outputs)

@@ -22,7 +22,7 @@ from ...record.torch.landmarks import BACKWARD_CALL
 from ...runtime.session import Session
 from ...values.torch.contents import Contents
 from ..framework import Scout
-from .remembered import Answer, Debts, UnknownCallError, describe
+from .remembered import DeferredWork, RememberedResult, UnknownCallError, describe
 
 Module: Any = torch.nn.Module
 _call_module, _set_attribute = Module._call_impl, Module.__setattr__
@@ -39,8 +39,8 @@ class ModuleScout(Scout):
         self._peak = ctypes.c_size_t.in_dll(library, "willfit_peak_allocated")
         self._blocks = ctypes.c_size_t.in_dll(library, "willfit_blocks")
         self.is_possible = session.skips and session.gpus == 1
-        self._debts = Debts(_call_module)
-        self._answers: dict[Hashable, Answer] = {}
+        self._deferred = DeferredWork(_call_module)
+        self._answers: dict[Hashable, RememberedResult] = {}
         self._spoiled: set[int] = set()  # modules, by identity
         self._levels: dict[Hashable, int] = {}
         self._hooks: list[Any] = []
@@ -49,14 +49,14 @@ class ModuleScout(Scout):
         self._call: Any = None  # the module that is really being called
         self._requests = 0  # a hash of those made in that call
         self._changed_at, self._seconds_run = 0.0, 0.0
-        self._has_debts = False
-        os.register_at_fork(after_in_child=self._leave_debts_to_parent)
+        self._has_deferred = False
+        os.register_at_fork(after_in_child=self._leave_deferred_to_parent)
 
-    def _leave_debts_to_parent(self) -> None:
-        self.is_on = self._has_debts = False
+    def _leave_deferred_to_parent(self) -> None:
+        self.is_on = self._has_deferred = False
 
     def level(self) -> int:
-        return int(self._allocated.value + (self._debts.balance() if self.is_on else 0))
+        return int(self._allocated.value + (self._deferred.balance() if self.is_on else 0))
 
     def iteration_begins(self, may_scout: bool) -> None:
         now, self._rest = monotonic(), self._rest - 1
@@ -73,7 +73,7 @@ class ModuleScout(Scout):
             self._iterations, self._first_step, self.is_on = 1, self._steps.number, True
             self._steps.set_scouted(True)
             self._library.willfit_hold_lines()
-            self._has_debts = True
+            self._has_deferred = True
 
     def _arm(self) -> None:
         utilities = sys.modules.get("torch._dynamo.utils")
@@ -92,8 +92,8 @@ class ModuleScout(Scout):
             self._call, self._requests = module, 0
             try:
                 if self.is_on:
-                    return self._debts.answer(self._answers[key], arguments, keywords)
-                before = self._marks(module)
+                    return self._deferred.answer(self._answers[key], arguments, keywords)
+                before = self._traces(module)
                 result = _call_module(module, *arguments, **keywords)
                 self._learn(key, before, result, (arguments, keywords))
                 return result
@@ -115,7 +115,7 @@ class ModuleScout(Scout):
         ]
 
     def _signature(self, module: Any, arguments: Any, keywords: Any) -> Hashable:
-        weights = self._debts.weights_of(module)
+        weights = self._deferred.weights_of(module)
         if id(module) in self._spoiled or not weights:
             return None
         try:
@@ -129,7 +129,7 @@ class ModuleScout(Scout):
             self.wake()
         return key
 
-    def _marks(self, module: Any) -> tuple[int, int, Hashable]:
+    def _traces(self, module: Any) -> tuple[int, int, Hashable]:
         """The first two grow by what a call leaves on the card. The last must not change."""
         held = [
             v for each in module.modules() for v in vars(each).values() if type(v) in (list, dict)
@@ -139,9 +139,11 @@ class ModuleScout(Scout):
 
     def _learn(self, key: Hashable, before: Any, result: Any, inputs: Any) -> None:
         module, earlier = self._call, self._answers.get(key)
-        after = self._marks(module)
+        after = self._traces(module)
         try:
-            answer = Answer(module, result, inputs, after[0] - before[0], after[1] - before[1])
+            answer = RememberedResult(
+                module, result, inputs, after[0] - before[0], after[1] - before[1]
+            )
         except UnknownCallError:
             return self.spoil()
         answer.requests = self._requests
@@ -158,7 +160,7 @@ class ModuleScout(Scout):
         if not self._hooks or torch._C._current_graph_task_id() != -1:
             return
         if _thread.get_ident() != self._thread:
-            self._stop()  # the script's thread settles the debts, at its next call
+            self._stop()  # the script's thread does the deferred work, at its next call
         elif self._call is None:
             self._arrive(request)
         elif not self.is_on:
@@ -175,7 +177,7 @@ class ModuleScout(Scout):
 
     def model_returns(self, frame: FrameType) -> None:
         if frame.f_code is BACKWARD_CALL and self._hooks and not self.is_on:
-            self._debts.note_gradients()
+            self._deferred.note_gradients()
 
     def _arrive(self, point: Hashable) -> None:
         if not self.is_on:
@@ -207,14 +209,14 @@ class ModuleScout(Scout):
             optimizer.param_groups = self._hidden.pop(optimizer)
 
     def wake(self, rest: int = 3) -> None:
-        if not (self.is_on or self._has_debts):
+        if not (self.is_on or self._has_deferred):
             return
-        gradients, self._rest = self._debts.drop_spare_gradients(), rest
+        gradients, self._rest = self._deferred.drop_spare_gradients(), rest
         self._stop()
         self._session.write("kind", "gradients", gradients)
-        call, self._call, self._has_debts = self._call, self, False
+        call, self._call, self._has_deferred = self._call, self, False
         self._library.willfit_locate_again()
-        self._debts.settle()
+        self._deferred.settle()
         self._call = call
 
     def _stop(self) -> None:
@@ -233,7 +235,7 @@ class ModuleScout(Scout):
         if self._hooks:
             Module._call_impl, Module.__setattr__ = _call_module, _set_attribute
             self._hooks, self._answers, self._levels = [], {}, {}
-            self._debts.forget()
+            self._deferred.forget()
 
 
 def _identity(value: Any) -> Hashable:

@@ -8,17 +8,17 @@ from types import FrameType
 from typing import Any
 
 from ...runtime.frames import Choice, choices_in, variables_of
-from ..reading.inert import assigned_by, is_inert, sides_of, whole_of
-from ..reading.influence import Influence, Reading
-from ..reading.paths import evaluate
-from ..reading.reach import stays_on_host
-from ..reading.syntax import Statement
-from ..reading.terms import MADE_UP, SELECTED, Term, reaches, sources_of
+from ..dataflow.graph import Dataflow, StatementFacts
+from ..dataflow.host_only import stays_on_host
+from ..dataflow.inert import assigned_by, is_inert, sides_of, whole_of
+from ..dataflow.paths import evaluate
+from ..dataflow.syntax import Statement
+from ..dataflow.terms import MADE_UP, SELECTED, Term, reaches, sources_of
 
 
 class Branch:
-    def __init__(self, reading: Reading, frame: FrameType) -> None:
-        self.reading, self.statement = reading, reading.statement
+    def __init__(self, facts: StatementFacts, frame: FrameType) -> None:
+        self.facts, self.statement = facts, facts.statement
         choices = choices_in(frame.f_code).items()
         self.choices = {at: each for at, each in choices if each.line in self.statement.lines}
         self.taken: set[tuple[int, bool]] = set()  # a jump's offset, and its way
@@ -28,13 +28,13 @@ class Branch:
         self.is_due = self.is_harmful = self.is_on_host = self._has_unsettled = False
         self.problem = ""
         self.trials = self.level = self.rise = 0  # the last two of the highest trial, in bytes
-        self.guard = Term([Term(reading.tests, is_linear=True)])
-        self.guard.is_guard, self.guard.loops = True, reading.loops
+        self.guard = Term([Term(facts.tests, is_linear=True)])
+        self.guard.is_guard, self.guard.loops = True, facts.loops
 
     def sources(self, loop: Any) -> int:
         """Outside any loop, only a made-up value can differ from the real job's."""
-        found = sources_of(Term(self.reading.tests, is_linear=True), loop, is_test=True)
-        return found & (~SELECTED if self.reading.loops else MADE_UP)
+        found = sources_of(Term(self.facts.tests, is_linear=True), loop, is_test=True)
+        return found & (~SELECTED if self.facts.loops else MADE_UP)
 
     @property
     def unrun(self) -> list[list[Statement]]:
@@ -65,15 +65,15 @@ class Branch:
         way = self.way_to_unrun(choice)
         return self.needs_every_way or way == side[1] or (way is None and len(self.unrun) > 1)
 
-    def may_fail(self, influence: Influence) -> bool:
+    def may_fail(self, dataflow: Dataflow) -> bool:
         """A trial's state is forced, so it may raise. That hides nothing of work on the host."""
-        assigned = [assigned_by(each, influence) for s in self.missed for each in whole_of(s)]
-        readings = influence.readings.values()
-        sizes = [s.term for r in readings for s in r.sizes if s.matters and not s.moves]
-        inputs = [term for reading in readings for term in reading.inputs]
+        assigned = [assigned_by(each, dataflow) for s in self.missed for each in whole_of(s)]
+        all_facts = dataflow.facts_of.values()
+        sizes = [s.term for facts in all_facts for s in facts.sizes if s.matters and not s.moves]
+        inputs = [term for facts in all_facts for term in facts.inputs]
         return self.is_on_host and not reaches(sizes + inputs, set().union(*assigned))
 
-    def weigh(self, influence: Influence, frame: FrameType) -> None:
+    def assess(self, dataflow: Dataflow, frame: FrameType) -> None:
         statement, is_simple = self.statement, not self.statement.children
         sides = sides_of(statement) if not is_simple or not self.choices else []
         on_its_line = [side for side in sides if side[0].line == statement.line]
@@ -82,19 +82,17 @@ class Branch:
             value = partial(evaluate, frame=frame, names=names)
 
             def works(side: list[Statement]) -> bool:
-                return not all(is_inert(each, influence, value) for each in whole_of(side))
+                return not all(is_inert(each, dataflow, value) for each in whole_of(side))
 
             self.missed = list(filter(works, unrun))
             whole = [each for side in self.missed for each in whole_of(side)]
-            self.is_on_host = bool(whole) and stays_on_host(whole, value, influence.program)
+            self.is_on_host = bool(whole) and stays_on_host(whole, value, dataflow.program)
             self.needs_every_way = any(map(works, [[statement]] if is_simple else on_its_line))
         if isinstance(statement.node, ast.If):  # then not to take a side may set a size
-            sizes = [s.term for r in influence.readings.values() for s in r.sizes if s.matters]
-            assigned = (assigned_by(s, influence) for s in statement.inside() if s.has_run)
+            sizes = [s.term for r in dataflow.facts_of.values() for s in r.sizes if s.matters]
+            assigned = (assigned_by(s, dataflow) for s in statement.inside() if s.has_run)
             self.needs_every_way |= reaches(sizes, set().union(*assigned))
         if unrun and not self._has_unsettled:
             self._has_unsettled = True
             for side in unrun:
-                influence.unsettle(
-                    whole_of(side) if side[0].parent is statement else (), self.guard
-                )
+                dataflow.unsettle(whole_of(side) if side[0].parent is statement else (), self.guard)

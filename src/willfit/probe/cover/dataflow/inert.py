@@ -6,7 +6,7 @@ import ast
 from typing import Any, Callable, Iterator
 
 from . import callees
-from .influence import Influence, names_in, targets_of
+from .graph import Dataflow, names_in, targets_of
 from .paths import MISSING, name_called, path_of
 from .syntax import SCOPES, Statement
 from .terms import Term, reaches
@@ -48,28 +48,28 @@ def whole_of(side: list[Statement]) -> list[Statement]:
     return [each for top in side for each in (top, *top.inside())]
 
 
-def assigned_by(statement: Statement, influence: Influence) -> set[Term]:
+def assigned_by(statement: Statement, dataflow: Dataflow) -> set[Term]:
     names = (name for target in targets_of(statement.node) for name in names_in(target))
-    return {influence.variable(name, statement) for name in names}
+    return {dataflow.variable(name, statement) for name in names}
 
 
-def is_inert(statement: Statement, influence: Influence, value: Callable[[ast.AST], Any]) -> bool:
+def is_inert(statement: Statement, dataflow: Dataflow, value: Callable[[ast.AST], Any]) -> bool:
     node = statement.node
     if isinstance(node, (ast.Raise, ast.Assert, ast.Delete, *SCOPES)):
         return True
     for target in (name for each in targets_of(node) for name in names_in(each)):
         holder = value(target.value) if isinstance(target, ast.Attribute) else MISSING
-        is_foreign = callees.origin_of(type(holder), influence.program) != callees.OWN
+        is_foreign = callees.origin_of(type(holder), dataflow.program) != callees.OWN
         if holder is not MISSING and (is_foreign or callees.is_model(holder)):
             return False
-    if reaches(influence.worked_on, assigned_by(statement, influence)):
+    if reaches(dataflow.worked_on, assigned_by(statement, dataflow)):
         return False
-    return all(_is_inert(part, influence, value, False) for part in statement.expressions)
+    return all(_is_inert(part, dataflow, value, False) for part in statement.expressions)
 
 
-def _is_inert(node: Any, influence: Influence, value: Any, is_reported: bool) -> bool:
+def _is_inert(node: Any, dataflow: Dataflow, value: Any, is_reported: bool) -> bool:
     if isinstance(node, ast.Call):
-        origin, name = callees.origin_of(value(node.func), influence.program), name_called(node)
+        origin, name = callees.origin_of(value(node.func), dataflow.program), name_called(node)
         is_host = callees.package(origin) == "numpy" or origin == "builtins"
         if not (callees.is_quiet(origin, name) or (is_host and name not in ("setattr", "next"))):
             return False
@@ -79,4 +79,4 @@ def _is_inert(node: Any, influence: Influence, value: Any, is_reported: bool) ->
         is_large = callees.is_array(found) and any(size != 1 for size in found.shape)
         return is_reported or not (is_large or callees.is_model(found))
     is_reported |= isinstance(node, ast.JoinedStr)
-    return all(_is_inert(n, influence, value, is_reported) for n in ast.iter_child_nodes(node))
+    return all(_is_inert(n, dataflow, value, is_reported) for n in ast.iter_child_nodes(node))

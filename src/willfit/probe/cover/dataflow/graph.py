@@ -12,7 +12,7 @@ from ...runtime.frames import variables_of
 from ..predict.conditions import Condition
 from ..predict.formulas import Formula
 from .callees import is_array
-from .expressions import Call, Expressions
+from .expressions import CallTerms, Expressions
 from .paths import MISSING, evaluate, index_of, name_called, number, path_of
 from .sizes import Size, is_whole
 from .syntax import SCOPES, Statement
@@ -23,7 +23,7 @@ _RUN_UNSEEN = ("__getitem__", "__iter__", "__call__", "forward")
 _FINITE_TESTS = {"isnan", "isinf", "isfinite"}
 
 
-class Reading:
+class StatementFacts:
     """All that is known of one statement."""
 
     def __init__(self, statement: Statement) -> None:
@@ -32,7 +32,7 @@ class Reading:
         self.tests: list[Term] = []
         self.sizes: list[Size] = []
         self.inputs: list[Term] = []  # of the models that it calls
-        self.calls: list[Call] = []
+        self.calls: list[CallTerms] = []
         self.read = Term()  # from the card
         # Of the script's functions that it calls, by name. "" if one was called by another name.
         self.returned: dict[str, Term] = defaultdict(lambda: Term(is_linear=True))
@@ -45,7 +45,7 @@ class Reading:
         self.terms: list[Term] = []  # all that it computes
         self.meetings = self.first_met_at = self.times = 0  # iterations; the first; in the latest
         self.met_at: Hashable = None
-        self.weighed_in: Hashable = None
+        self.assessed_in: Hashable = None
         self.is_watched = False  # whether its jumps are
         self.spoils = False  # whether a call of a model that runs it cannot be remembered
 
@@ -57,50 +57,52 @@ class Reading:
             size.matters &= name_called(size.node) != function
 
 
-class Influence:
+class Dataflow:
     def __init__(self) -> None:
         self.program: str | None = None
-        self.readings: dict[Statement, Reading] = {}
+        self.facts_of: dict[Statement, StatementFacts] = {}
         self.conditions: dict[Formula, dict[Condition | None, None]] = defaultdict(dict)
         self.worked_on: list[Term] = []  # all that is handed to a library, but to report it
         self.version = 0
         self._variables: dict[Hashable, Term] = defaultdict(lambda: Term(is_linear=True))
-        self._bound: set[tuple[Reading | None, int]] = set()
+        self._bound: set[tuple[StatementFacts | None, int]] = set()
 
-    def read(self, statement: Statement, frame: FrameType) -> Reading:
-        if statement not in self.readings:
-            self.readings[statement] = reading = Reading(statement)
+    def read(self, statement: Statement, frame: FrameType) -> StatementFacts:
+        if statement not in self.facts_of:
+            self.facts_of[statement] = facts = StatementFacts(statement)
             self.version += 1
             with variables_of(frame) as names:
-                expressions = Expressions(self, reading, frame, names)
+                expressions = Expressions(self, facts, frame, names)
                 on_its_line = [each for each in statement.inside() if each.line == statement.line]
                 for each in [statement, *on_its_line * (not isinstance(statement.node, SCOPES))]:
-                    self._read(each.node, each.expressions, reading, expressions)
-        return self.readings[statement]
+                    self._read(each.node, each.expressions, facts, expressions)
+        return self.facts_of[statement]
 
-    def _read(self, node: Any, parts: list[Any], reading: Reading, walker: Expressions) -> None:
+    def _read(
+        self, node: Any, parts: list[Any], facts: StatementFacts, walker: Expressions
+    ) -> None:
         if isinstance(node, ast.If) and _raises_on_divergence(node):
-            reading.terms.append(walker.term(node.test))
+            facts.terms.append(walker.term(node.test))
         elif isinstance(node, (ast.If, ast.While)):
-            reading.tests.append(walker.test(node.test))
+            facts.tests.append(walker.test(node.test))
         elif isinstance(node, ast.For):
             items = holder(walker.term(node.iter))
-            reading.tests.append(items)  # it may have none
-            is_generator = _is_generator(_function_of(reading.statement))
-            reading.items.only_in = None if is_generator else set()
-            reading.items.sources = COUNT if _only_counts(node.iter) else DATA
-            self.assign(node.target, Term([items, reading.items], is_linear=True), reading)
+            facts.tests.append(items)  # it may have none
+            is_generator = _is_generator(_function_of(facts.statement))
+            facts.items.only_in = None if is_generator else set()
+            facts.items.sources = COUNT if _only_counts(node.iter) else DATA
+            self.assign(node.target, Term([items, facts.items], is_linear=True), facts)
         elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and node.value:
             for target in targets_of(node):
-                self._read_assignment(node, target, reading, walker)
+                self._read_assignment(node, target, facts, walker)
         elif isinstance(node, ast.Return) and node.value:
-            self.give_back(walker.term(node.value), reading)
+            self.give_back(walker.term(node.value), facts)
         elif not isinstance(node, (ast.Assert, ast.Raise, *SCOPES)):
-            reading.terms += map(walker.term, parts)
-            reading.tests += reading.terms * hasattr(node, "cases")
+            facts.terms += map(walker.term, parts)
+            facts.tests += facts.terms * hasattr(node, "cases")
 
     def _read_assignment(
-        self, node: Any, target: Any, reading: Reading, walker: Expressions
+        self, node: Any, target: Any, facts: StatementFacts, walker: Expressions
     ) -> None:
         owner = walker.value(target.value) if isinstance(target, ast.Attribute) else None
         methods: Any = (getattr(type(owner), name, None) for name in _RUN_UNSEEN)
@@ -108,24 +110,24 @@ class Influence:
         unseen = [code for code in codes if code is not walker.frame.f_code]
         if any(target.attr in code.co_names for code in unseen) and not feeds_itself(node, target):
             term = Term([walker.term(node.value)])
-            reading.sizes.append(Size(node.value, term, is_certain=False, may_be_offset=False))
+            facts.sizes.append(Size(node.value, term, is_certain=False, may_be_offset=False))
         pairs = [(target, node.value)]
         if len(getattr(target, "elts", ())) == len(getattr(node.value, "elts", ())) > 0:
             pairs = list(zip(target.elts, node.value.elts))
         for name, value in pairs:
             term = walker.term(value)
-            reading.terms.append(term)
+            facts.terms.append(term)
             old = walker.value(name)
             is_number = (
                 isinstance(old, (float, str)) or number(old) is not None or not path_of(name)
             )
-            is_number |= path_of(name) in reading.statement.counted
-            if is_number and feeds_itself(node, name) and self._outlasts_iteration(name, reading):
-                is_sum = path_of(name) in reading.statement.counted
+            is_number |= path_of(name) in facts.statement.counted
+            if is_number and feeds_itself(node, name) and self._outlasts_iteration(name, facts):
+                is_sum = path_of(name) in facts.statement.counted
                 is_sum &= isinstance(getattr(node, "op", ast.Add()), (ast.Add, ast.Sub))
                 term = Term([term], COUNT if is_sum else OPAQUE, is_linear=True)
-                reading.is_carried, term.only_in = True, reading.counts_in if is_sum else None
-            self.assign(name, term, reading)
+                facts.is_carried, term.only_in = True, facts.counts_in if is_sum else None
+            self.assign(name, term, facts)
 
     def variable(self, node: Any, statement: Statement, aspect: str = "") -> Term:
         """Attributes and entries go by name alone, since their owner may have many."""
@@ -143,37 +145,35 @@ class Influence:
     def entry(self, key: str) -> Term:
         return self._variables[key, ""]
 
-    def assign(self, target: Any, term: Term, reading: Reading) -> None:
+    def assign(self, target: Any, term: Term, facts: StatementFacts) -> None:
         for name in names_in(target):
-            assignment = self._assignment(term, reading)
-            self.variable(name, reading.statement).parts.append(assignment)
+            assignment = self._assignment(term, facts)
+            self.variable(name, facts.statement).parts.append(assignment)
             if isinstance(name, ast.Subscript):
-                self.variable(name.value, reading.statement, "entries").parts.append(assignment)
+                self.variable(name.value, facts.statement, "entries").parts.append(assignment)
 
-    def change(self, owner: Any, arguments: Term, reading: Reading, is_container: bool) -> None:
-        is_carried = self._outlasts_iteration(owner, reading)
-        reading.is_carried |= is_carried and is_container
+    def change(
+        self, owner: Any, arguments: Term, facts: StatementFacts, is_container: bool
+    ) -> None:
+        is_carried = self._outlasts_iteration(owner, facts)
+        facts.is_carried |= is_carried and is_container
         state = Term(sources=is_carried * (OPAQUE if is_container else DATA))
-        self.assign(owner, Term([state, *[arguments] * is_container]), reading)
-        changes = self.variable(owner, reading.statement, "changes")
-        changes.parts.append(self._assignment(state, reading))
+        self.assign(owner, Term([state, *[arguments] * is_container]), facts)
+        changes = self.variable(owner, facts.statement, "changes")
+        changes.parts.append(self._assignment(state, facts))
 
-    def give_back(self, term: Term, reading: Reading) -> None:
-        self._variables[_function_of(reading.statement)].parts.append(
-            self._assignment(term, reading)
-        )
+    def give_back(self, term: Term, facts: StatementFacts) -> None:
+        self._variables[_function_of(facts.statement)].parts.append(self._assignment(term, facts))
 
-    def _assignment(self, term: Term, reading: Reading) -> Term:
-        around = (
-            self.readings.get(each) for each in (reading.statement, *reading.statement.around())
-        )
+    def _assignment(self, term: Term, facts: StatementFacts) -> Term:
+        around = (self.facts_of.get(each) for each in (facts.statement, *facts.statement.around()))
         guard = Term(test for each in around if each and _is_if(each) for test in each.tests)
         assignment = Term([term, guard], is_linear=True)
-        guard.is_guard, assignment.loops = True, reading.loops
+        guard.is_guard, assignment.loops = True, facts.loops
         return assignment
 
-    def _outlasts_iteration(self, node: Any, reading: Reading) -> bool:
-        statement = reading.statement
+    def _outlasts_iteration(self, node: Any, facts: StatementFacts) -> bool:
+        statement = facts.statement
         while isinstance(node, ast.Subscript):
             node = node.value
         if not isinstance(node, ast.Name):
@@ -188,9 +188,9 @@ class Influence:
     def note_loop(self, loop: Any, frame: FrameType) -> None:
         loop.statement.is_model_loop = True
         if loop.statement.is_own:
-            reading = self.read(loop.statement, frame)
-            reading.items.only_in = {loop, *(reading.items.only_in or ())}
-            reading.loops.add(loop)
+            facts = self.read(loop.statement, frame)
+            facts.items.only_in = {loop, *(facts.items.only_in or ())}
+            facts.loops.add(loop)
             self.version += 1
 
     def note_condition(self, formula: Formula, condition: Condition | None, is_news: bool) -> None:
@@ -200,27 +200,27 @@ class Influence:
             known[condition] = None
             self.version += not condition or condition.statement.is_own
 
-    def check_switches(self, reading: Reading, frame: FrameType) -> None:
+    def check_switches(self, facts: StatementFacts, frame: FrameType) -> None:
         """One whose changes are predicted counts as steady, so it must be seen to stay so."""
         with variables_of(frame) as names:
-            for each in reading.switches[:]:
+            for each in facts.switches[:]:
                 whole, switch, node, truth = each
                 value = evaluate(node, frame, names)
                 if value is MISSING or is_array(value) or bool(value) != truth:
                     whole.switches.remove(switch)
-                    reading.switches.remove(each)
+                    facts.switches.remove(each)
                     self.version += 1
 
     def note_count(self, statement: Statement, loop: Any) -> None:
-        reading = self.readings.get(statement)
-        if reading and loop not in reading.counts_in:
-            reading.counts_in.add(loop)
+        facts = self.facts_of.get(statement)
+        if facts and loop not in facts.counts_in:
+            facts.counts_in.add(loop)
             self.version += 1
 
-    def is_bound(self, caller: Reading | None, code: CodeType) -> bool:
+    def is_bound(self, caller: StatementFacts | None, code: CodeType) -> bool:
         return (caller, id(code)) in self._bound
 
-    def bind(self, caller: Reading | None, first: Statement, frame: FrameType) -> None:
+    def bind(self, caller: StatementFacts | None, first: Statement, frame: FrameType) -> None:
         """Ties a function's parameters and result to the statement that called it, if one did."""
         self._bound.add((caller, id(frame.f_code)))
         function = _function_of(first)
@@ -234,7 +234,7 @@ class Influence:
         calls = [call for call in calls if own_name in ("", call.name)]
         with variables_of(frame) as names:
             for name in () if calls else parameters:
-                term = Term(sources=DATA * (not _is_setting(names.get(name))))
+                term = Term(sources=DATA * (not _is_flag_or_table(names.get(name))))
                 self._variables[function, name, ""].parts.append(term)
         if caller:
             caller.returned[own_name].parts.append(self._variables[function])
@@ -244,7 +244,7 @@ class Influence:
                     variable.parts[-1].loops = caller.loops
 
     def _handed_over(
-        self, call: Call, function: Statement, parameters: list[str]
+        self, call: CallTerms, function: Statement, parameters: list[str]
     ) -> Iterator[tuple[Term, list[Term]]]:
         """Keywords that pass through a `**` are entries, and so are followed by name."""
         spread, rest = [plain for plain, _ in call.spread], function.node.args.kwarg
@@ -288,7 +288,7 @@ def _raises_on_divergence(node: ast.If) -> bool:
     return is_of_finite and isinstance(node.body[-1], ast.Raise)
 
 
-def _is_setting(value: Any) -> bool:
+def _is_flag_or_table(value: Any) -> bool:
     """Of what a library hands the script: a flag, or a table of flags and numbers."""
     entries = list(value.values()) if type(value) is dict else [value]
     flags = [each for each in entries if isinstance(each, (bool, str, type(None)))]
@@ -318,8 +318,8 @@ def _places_of(name: str, index: int, parameters: ast.arguments) -> slice:
     return slice(index, index + any(name == each.arg for each in parameters.args))
 
 
-def _is_if(reading: Reading) -> bool:
-    return isinstance(reading.statement.node, ast.If) or hasattr(reading.statement.node, "cases")
+def _is_if(facts: StatementFacts) -> bool:
+    return isinstance(facts.statement.node, ast.If) or hasattr(facts.statement.node, "cases")
 
 
 def _only_counts(node: Any) -> bool:

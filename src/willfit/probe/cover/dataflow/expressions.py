@@ -30,7 +30,7 @@ from .terms import (
 )
 
 if TYPE_CHECKING:
-    from .influence import Influence, Reading
+    from .graph import Dataflow, StatementFacts
 
 _CONTAINERS = (list, tuple, dict, set, deque)
 _NEVER_NONE = (ast.BinOp, ast.Compare, ast.JoinedStr, ast.ListComp, ast.DictComp)
@@ -41,7 +41,7 @@ _ROUNDINGS = ("int", "round", "ceil", "floor")
 _ASKS_FILES = ("exists", "is_file", "is_dir", "stat", "glob", "iterdir", "read_text", "open")
 
 
-class Call(NamedTuple):
+class CallTerms(NamedTuple):
     """Of a function that may be the script's own."""
 
     name: str
@@ -51,9 +51,9 @@ class Call(NamedTuple):
 
 
 class Expressions:
-    def __init__(self, influence: Influence, reading: Reading, frame: FrameType, names: Any):
-        self._influence, self._reading, self.frame, self._names = influence, reading, frame, names
-        self.statement: Statement = reading.statement
+    def __init__(self, dataflow: Dataflow, facts: StatementFacts, frame: FrameType, names: Any):
+        self._dataflow, self._facts, self.frame, self._names = dataflow, facts, frame, names
+        self.statement: Statement = facts.statement
 
     def value(self, node: ast.AST) -> Any:
         return evaluate(node, self.frame, self._names)
@@ -63,7 +63,7 @@ class Expressions:
             return Term()  # what is stored in it is followed by name
         term = self._plain(node)
         if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(self.value(node), dict):
-            term.parts.append(self._influence.variable(node, self.statement, "entries"))
+            term.parts.append(self._dataflow.variable(node, self.statement, "entries"))
         if path_of(node) and is_array(self.value(node)):
             term.answers = VALUE
         elif isinstance(node, _NEVER_NONE):
@@ -72,12 +72,12 @@ class Expressions:
 
     def _foreseen(self, node: Any, term: Term) -> Term:
         """Only a formula's truth is predicted, and not the value of a remainder, say."""
-        formula = self._reading.predicted.get(node)
+        formula = self._facts.predicted.get(node)
         if formula is None or term.unpredicted:
             return term
         term = Term([term], is_linear=True)
         operands = {path_of(part): self._plain(part) for part in ast.walk(node) if path_of(part)}
-        term.unpredicted = partial(self._influence.unpredicted, formula, operands)
+        term.unpredicted = partial(self._dataflow.unpredicted, formula, operands)
         return term
 
     def _plain(self, node: Any) -> Term:
@@ -95,7 +95,7 @@ class Expressions:
                 if is_plain and bool(value) == isinstance(node.op, ast.Or):
                     self._switch(term, each, part)
             return term
-        read = [self._reading.read] * (not _compares_structure(node))
+        read = [self._facts.read] * (not _compares_structure(node))
         term = Term([self._foreseen(node, self.term(node)), *read], is_linear=True)
         value = self.value(node)
         if path_of(node) and not (isinstance(value, (int, float, *_CONTAINERS)) or is_array(value)):
@@ -109,7 +109,7 @@ class Expressions:
 
     def _switch(self, whole: Term, switch: Term, node: ast.expr) -> None:
         whole.switches.append(switch)
-        self._reading.switches.append((whole, switch, node, bool(self.value(node))))
+        self._facts.switches.append((whole, switch, node, bool(self.value(node))))
 
     def _other(self, node: ast.AST) -> Term:
         return Term(map(self.term, ast.iter_child_nodes(node)))
@@ -120,7 +120,7 @@ class Expressions:
     _Lambda = _Constant
 
     def _Name(self, node: ast.Name) -> Term:
-        return Term([self._influence.variable(node, self.statement)], is_linear=True)
+        return Term([self._dataflow.variable(node, self.statement)], is_linear=True)
 
     def _Attribute(self, node: ast.Attribute) -> Term:
         owner, value = self.term(node.value), self.value(node.value)
@@ -129,7 +129,7 @@ class Expressions:
         # What is stored in these is followed by its name.
         is_record = isinstance(value, (ModuleType, argparse.Namespace)) or callees.is_model(value)
         parts = [] if is_record or getattr(node.value, "id", "") == "self" else [holder(owner)]
-        return Term([self._influence.variable(node, self.statement), *parts], is_linear=True)
+        return Term([self._dataflow.variable(node, self.statement), *parts], is_linear=True)
 
     def _Subscript(self, node: ast.Subscript) -> Term:
         index, indexed = index_of(node), self.value(node.value)
@@ -138,10 +138,10 @@ class Expressions:
             [holder((self._plain if is_named else self.term)(node.value)), self.term(index)]
         )
         if isinstance(index, ast.Constant):
-            term.parts.append(self._influence.variable(node, self.statement))
+            term.parts.append(self._dataflow.variable(node, self.statement))
             term.is_linear = True
         elif indexed is not MISSING and not is_array(indexed):
-            self._reading.sizes.append(Lookup(node.value, term.parts[1]))
+            self._facts.sizes.append(Lookup(node.value, term.parts[1]))
         mask = self.value(index)
         is_mask = isinstance(index, ast.Compare) or "bool" in str(attribute(mask, "dtype"))
         term.selects = is_mask and indexed is not MISSING and not attribute(indexed, "is_cuda")
@@ -157,13 +157,13 @@ class Expressions:
 
     def _BoolOp(self, node: ast.BoolOp) -> Term:
         term = self.test(node)
-        self._reading.tests.append(Term(term.parts[:-1]))  # the last is the result, and no test
-        self._reading.tests[-1].switches = term.switches
+        self._facts.tests.append(Term(term.parts[:-1]))  # the last is the result, and no test
+        self._facts.tests[-1].switches = term.switches
         return term
 
     def _IfExp(self, node: ast.IfExp) -> Term:
-        self._reading.tests.append(self.test(node.test))
-        guard = Term(self._reading.tests[-1:])
+        self._facts.tests.append(self.test(node.test))
+        guard = Term(self._facts.tests[-1:])
         guard.is_guard = True
         arms = [Term([self.term(each)], is_linear=True) for each in (node.body, node.orelse)]
         value = self.value(node.test)
@@ -186,7 +186,7 @@ class Expressions:
 
     def _NamedExpr(self, node: Any) -> Term:
         term = self.term(node.value)
-        self._influence.assign(node.target, term, self._reading)
+        self._dataflow.assign(node.target, term, self._facts)
         return term
 
     def _comprehension(self, node: ast.comprehension) -> Term:
@@ -197,25 +197,25 @@ class Expressions:
         )
         are_names = isinstance(table, dict) and isinstance(next(iter(table), None), str)
         each = _structure(holder(items), STRUCTURE) if are_names else items
-        self._influence.assign(node.target, each, self._reading)
+        self._dataflow.assign(node.target, each, self._facts)
         tests.selects = True
         return Term([items, tests])
 
     def _Yield(self, node: Any) -> Term:
-        self._influence.give_back(self._other(node), self._reading)
+        self._dataflow.give_back(self._other(node), self._facts)
         return Term()
 
     _YieldFrom = _Yield
 
     def _Call(self, node: ast.Call) -> Term:
         callee, name = self.value(node.func), name_called(node)
-        origin = callees.origin_of(callee, self._influence.program)
+        origin = callees.origin_of(callee, self._dataflow.program)
         receiver: Any = getattr(node.func, "value", None)
         owner = MISSING if receiver is None else self.value(receiver)
         parts = [] if receiver is None or isinstance(owner, ModuleType) else [self.term(receiver)]
         keys = [getattr(each, "value", None) for each in node.args[name == "getattr" :][:1]]
         if name in ("get", "getattr") and keys and isinstance(keys[0], str):
-            parts = [*map(self._plain, filter(None, [receiver])), self._influence.entry(keys[0])]
+            parts = [*map(self._plain, filter(None, [receiver])), self._dataflow.entry(keys[0])]
         is_work = origin != OWN and not callees.is_quiet(origin, name)
         is_work &= origin not in ("builtins", "bisect", "collections") or name == "range"
         sizes = package(origin) in (*FRAMEWORKS, UNKNOWN, MODEL)
@@ -223,8 +223,8 @@ class Expressions:
         keywords = [
             self.use(k.value, sizes) if is_work else self.term(k.value) for k in node.keywords
         ]
-        self._influence.worked_on += [self.term(node.func)] if is_work and not parts else []
-        self._influence.worked_on += parts * is_work
+        self._dataflow.worked_on += [self.term(node.func)] if is_work and not parts else []
+        self._dataflow.worked_on += parts * is_work
         arguments = given + keywords
         if origin != OWN and name in callees.STRUCTURE:
             return _only_selections(Term(parts + arguments))
@@ -233,20 +233,20 @@ class Expressions:
         if origin == OWN and _only_tests_presence(callee):
             return _structure(Term(arguments), PRESENCE)
         if origin in (OWN, MODEL, UNKNOWN):
-            self._reading.calls.append(self._call(node, callee, given, keywords))
-            name = self._reading.calls[-1].name
-        returned = [self._reading.returned[each] for each in ("", name)]
+            self._facts.calls.append(self._call(node, callee, given, keywords))
+            name = self._facts.calls[-1].name
+        returned = [self._facts.returned[each] for each in ("", name)]
         if origin == MODEL:
-            self._reading.inputs += arguments
+            self._facts.inputs += arguments
             return Term()
         if origin == OWN:
-            self._reading.results[name] = (
+            self._facts.results[name] = (
                 0 if attribute(callee, "__name__") == "<lambda>" else MISSING
             )
             return Term([*returned, *self._lambda(callee, arguments)], is_linear=True)
         self._note_change(receiver, owner, name, Term(arguments))
         stays_on_card = name == "cuda" or (package(origin) == "torch" and name not in _READS)
-        parts += [self._reading.read] * (not stays_on_card)
+        parts += [self._facts.read] * (not stays_on_card)
         parts += returned * (origin == UNKNOWN)
         term = Term(parts + arguments, _sources_of_call(origin, name, owner))
         makes_arrays = package(origin) in (*FRAMEWORKS, "numpy")
@@ -260,7 +260,9 @@ class Expressions:
         term.selects |= name in _SELECTIONS and package(origin) != "torch" and len(node.args) < 3
         return term
 
-    def _call(self, node: ast.Call, callee: Any, given: list[Term], keywords: list[Term]) -> Call:
+    def _call(
+        self, node: ast.Call, callee: Any, given: list[Term], keywords: list[Term]
+    ) -> CallTerms:
         pairs, name = list(zip(node.keywords, keywords)), name_called(node)
         named = {keyword.arg: term for keyword, term in pairs if keyword.arg}
         spread = [
@@ -274,14 +276,14 @@ class Expressions:
             name = attribute(callee.func, "__name__") or name
             given = [self.term(node.func)] * len(callee.args) + given
             named = {**dict.fromkeys(callee.keywords, self.term(node.func)), **named}
-        return Call(name, given, named, spread)
+        return CallTerms(name, given, named, spread)
 
     def _length(self, node: ast.expr, term: Term) -> Term:
         value = self.value(node)
         first = next(iter(value), 0) if isinstance(value, (list, tuple)) else value
         if first is MISSING or isinstance(first, (str, int, float)):
             return Term([term], is_linear=True)
-        changes = self._influence.variable(node, self.statement, "changes")
+        changes = self._dataflow.variable(node, self.statement, "changes")
         return Term([changes, _only_selections(term)], is_linear=True)
 
     def _lambda(self, callee: Any, arguments: list[Term]) -> list[Term]:
@@ -305,7 +307,7 @@ class Expressions:
         is_container = isinstance(owner, _CONTAINERS)
         is_bare = isinstance(self.statement.node, ast.Expr)
         if name in _CHANGES.split() if is_container else is_bare:
-            self._influence.change(receiver, arguments, self._reading, is_container)
+            self._dataflow.change(receiver, arguments, self._facts, is_container)
 
     def use(self, node: Any, is_size: bool = True) -> Term:
         """Of what is handed to a library, for which any whole number may be a size."""
@@ -314,8 +316,8 @@ class Expressions:
         node = node.value if isinstance(node, ast.Starred) else node
         term = self.term(node)
         if not isinstance(node, ast.Constant):
-            self._influence.worked_on.append(term)
-            self._reading.sizes.append(Size(node, term, is_size))
+            self._dataflow.worked_on.append(term)
+            self._facts.sizes.append(Size(node, term, is_size))
         return term
 
 

@@ -9,50 +9,50 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from ...runtime.frames import Choice, replace_stack_entry, stack_entry
+from ..dataflow.graph import StatementFacts
+from ..dataflow.syntax import statements_of
+from ..dataflow.terms import BY_STEP, MADE_UP
 from ..fingerprints import NOTABLY
-from ..reading.influence import Reading
-from ..reading.syntax import statements_of
-from ..reading.terms import BY_STEP, MADE_UP
-from ..weighing import weigh
+from ..trace.own_statements import assess
 from .branch import Branch
 
 if TYPE_CHECKING:
     from ..loop import Loop
-    from ..loop_tracer import Watcher
+    from ..trace.loop_tracer import LoopTracer
 
 _MOST_TRIALS = 6  # of one statement, as the job changes
 
 
 class Sides:
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher, self._influence = watcher, watcher.influence
-        self.branches: dict[Reading, Branch] = {}
+    def __init__(self, tracer: LoopTracer) -> None:
+        self._tracer, self._dataflow = tracer, tracer.dataflow
+        self.branches: dict[StatementFacts, Branch] = {}
 
-    def weigh(self, reading: Reading, frame: FrameType) -> None:
-        if reading not in self.branches:
-            self.branches[reading] = Branch(reading, frame)
-        branch, loops = self.branches[reading], [loop for loop, _ in self._watcher.running]
+    def assess(self, facts: StatementFacts, frame: FrameType) -> None:
+        if facts not in self.branches:
+            self.branches[facts] = Branch(facts, frame)
+        branch, loops = self.branches[facts], [loop for loop, _ in self._tracer.running]
         branch.is_due = may_change = bool(branch.sources(None))
-        for loop in loops if self._watcher.session.jumps else ():
+        for loop in loops if self._tracer.session.jumps else ():
             if branch.sources(loop) & BY_STEP:
-                # Until then, its operands' course is not known. A rare phase is run only twice.
-                has_waited = reading.meetings > 2 or loops[-1].clock > reading.first_met_at + 2
-                has_waited |= self._watcher.trials.is_inside
+                # Until then, its operands' course is not known. A rare regime is run only twice.
+                has_waited = facts.meetings > 2 or loops[-1].iteration > facts.first_met_at + 2
+                has_waited |= self._tracer.trials.is_inside
                 branch.is_due |= has_waited and loop.may_be_long
                 may_change = True
         if may_change:
-            branch.weigh(self._influence, frame)
+            branch.assess(self._dataflow, frame)
         is_open = may_change and (branch.is_open or (bool(branch.tried) and not branch.is_taken))
-        reading.is_watched = is_open or (reading.meetings <= 2 and branch.has_untaken_way)
+        facts.is_watched = is_open or (facts.meetings <= 2 and branch.has_untaken_way)
 
     def _is_stale(self, branch: Branch) -> bool:
         """A side that did no harm may do some on top of what the job has since kept."""
-        highest = max(self._watcher.peak.value, branch.level + branch.rise)
-        is_higher = branch.tried and self._watcher.scout.level() + branch.rise > highest * NOTABLY
+        highest = max(self._tracer.peak.value, branch.level + branch.rise)
+        is_higher = branch.tried and self._tracer.scout.level() + branch.rise > highest * NOTABLY
         return bool(is_higher) and not branch.is_taken and branch.trials < _MOST_TRIALS
 
-    def at_instruction(self, reading: Reading, frame: FrameType) -> None:
-        branch = self.branches.get(reading)
+    def at_instruction(self, facts: StatementFacts, frame: FrameType) -> None:
+        branch = self.branches.get(facts)
         choice = branch.choices.get(frame.f_lasti) if branch else None
         if branch is None or choice is None:
             return
@@ -63,18 +63,18 @@ class Sides:
             return  # the script is about to find that out
         del entry
         is_known = (frame.f_lasti, way) in branch.taken and not (branch.is_due and branch.is_open)
-        is_known &= not (self._watcher.trials.is_inside or self._is_stale(branch))
-        if not is_known and self._watcher.guarded(self._choose, branch, frame, choice, way):
+        is_known &= not (self._tracer.trials.is_inside or self._is_stale(branch))
+        if not is_known and self._tracer.guarded(self._choose, branch, frame, choice, way):
             replace_stack_entry(frame, choice.depth, None if way and choice.tests_none else not way)
         elif not (choice.tests_none or choice.keeps_entry):  # or a tensor would be read twice
             replace_stack_entry(frame, choice.depth, way)
 
     def _choose(self, branch: Branch, frame: FrameType, choice: Choice, way: bool) -> bool:
         """Returns whether to go the other way, which only a trial does."""
-        watcher, other = self._watcher, (frame.f_lasti, not way)
-        weigh(watcher, branch.reading, frame)  # it may just have read a made-up value
-        if watcher.trials.is_inside:
-            return watcher.trials.steers(branch, other, branch.way_to_unrun(choice))
+        tracer, other = self._tracer, (frame.f_lasti, not way)
+        assess(tracer, branch.facts, frame)  # it may just have read a made-up value
+        if tracer.trials.is_inside:
+            return tracer.trials.steers(branch, other, branch.way_to_unrun(choice))
         branch.taken.add((frame.f_lasti, way))
         if not (
             branch.calls_for(choice, other) or (other in branch.tried and self._is_stale(branch))
@@ -82,37 +82,37 @@ class Sides:
             return False
         branch.tried.add(other)
         branch.trials += 1
-        outcome = watcher.trials.run(branch.statement, branch, other)
-        if outcome is None:
+        result = tracer.trials.run(branch.statement, branch, other)
+        if result is None:
             return True
-        met = [statements_of(file, True)[line] for file, line in outcome.lines]
-        self._influence.unsettle(met, branch.guard)
-        is_forgiven = outcome.problem.startswith("failed") and branch.may_fail(self._influence)
+        met = [statements_of(file, True)[line] for file, line in result.lines]
+        self._dataflow.unsettle(met, branch.guard)
+        is_forgiven = result.problem.startswith("failed") and branch.may_fail(self._dataflow)
         for each in (each for side in branch.missed for each in side):
             each.was_tried |= each in met
-        branch.problem = outcome.problem * (not is_forgiven) or branch.problem
-        if outcome.rise > branch.rise or outcome.peak > branch.level + branch.rise:
-            branch.level, branch.rise = watcher.allocated.value, outcome.rise
-        branch.is_harmful |= outcome.peak > watcher.peak.value * 1.01
+        branch.problem = result.problem * (not is_forgiven) or branch.problem
+        if result.rise > branch.rise or result.peak > branch.level + branch.rise:
+            branch.level, branch.rise = tracer.allocated.value, result.rise
+        branch.is_harmful |= result.peak > tracer.peak.value * 1.01
         self._report(branch)
         return False
 
     def are_unsettled_in(self, loop: Loop) -> bool:
         """Whether it would be worth running the loop, to see if some side is ever taken."""
         return any(
-            each.reading.meetings > 1 and each.sources(loop) & BY_STEP
+            each.facts.meetings > 1 and each.sources(loop) & BY_STEP
             for each in self.branches.values()
             if not each.is_taken and (each.is_harmful or each.problem or each.is_open)
         )
 
     def report(self) -> None:
         for branch in self.branches.values():
-            if branch.tried or branch.is_open or self._watcher.gaps.has(branch):
+            if branch.tried or branch.is_open or self._tracer.gaps.has(branch):
                 self._report(branch)
 
     def _report(self, branch: Branch) -> None:
-        gaps, sources = self._watcher.gaps, branch.sources(None)
-        for loop in branch.reading.loops if branch.reading.meetings > 1 else ():
+        gaps, sources = self._tracer.gaps, branch.sources(None)
+        for loop in branch.facts.loops if branch.facts.meetings > 1 else ():
             sources |= branch.sources(loop) if loop.has_jumped else 0
         why = "It could not be tried." * branch.is_open
         if branch.problem and not branch.is_taken:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 
-from ..runtime.session import Session
-from .loop import Loop
+from ...runtime.session import Session
+from ..loop import Loop
 
 # Of the time limit: for iterations that something in doubt makes worth running, if they can all be
 # run in that time; and if they cannot.
@@ -50,7 +50,7 @@ class Pace:
         )
         if is_cheap or is_worth_a_look or needed < session.patience / 100:
             count = max(
-                1, min(ahead, int(_SECONDS_BETWEEN_LOOKS / cost), loop.clock - loop.skipped)
+                1, min(ahead, int(_SECONDS_BETWEEN_LOOKS / cost), loop.iteration - loop.skipped)
             )
             self._spent[is_in_doubt] += count * cost
             return count

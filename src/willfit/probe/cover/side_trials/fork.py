@@ -18,19 +18,19 @@ from ...runtime.process import let_autograd_finish, uncaught_error
 from ...runtime.session import Session
 from .lone_thread import do_without_other_threads
 
-_OUTCOME_BYTES, _JOURNAL_BYTES = 1 << 20, 1 << 30
+_RESULT_BYTES, _JOURNAL_BYTES = 1 << 20, 1 << 30
 _MAP_NORESERVE = 0x4000
 _LEAST_SECONDS, _SHARE_OF_TIMEOUT = 10, 0.15
 
 
-class Outcome(NamedTuple):
+class SideTrialResult(NamedTuple):
     peak: int = 0
     rise: int = 0  # over what was on the card as it began
     problem: str = ""
     lines: Any = ()  # the file and line of each statement that only the trial has run
 
 
-class Trial:
+class SideTrial:
     def __init__(self, session: Session, has_card: bool) -> None:
         self._session = session
         self._seconds = _LEAST_SECONDS + int(session.timeout * _SHARE_OF_TIMEOUT) * has_card
@@ -39,12 +39,12 @@ class Trial:
         self._level = ctypes.c_size_t.in_dll(session.library, "willfit_allocated").value
         self.lines: list[tuple[str, int]] = []
 
-    def run(self) -> Outcome | None:
+    def run(self) -> SideTrialResult | None:
         """Returns None in the fork, which must go on to call `end`."""
         python, session = ctypes.pythonapi, self._session
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        journal = ctypes.c_void_p(start + _OUTCOME_BYTES)
-        size = ctypes.c_size_t(_JOURNAL_BYTES - _OUTCOME_BYTES)
+        journal = ctypes.c_void_p(start + _RESULT_BYTES)
+        size = ctypes.c_size_t(_JOURNAL_BYTES - _RESULT_BYTES)
         let_autograd_finish()  # a lock that its thread held would never be let go of
         session.is_trial = True
         python.PyOS_BeforeFork()
@@ -60,11 +60,11 @@ class Trial:
                 os.kill(child, signal.SIGKILL)
             time.sleep(0.005)
         if self._memory[0]:
-            return Outcome(*json.loads(self._memory[: self._memory.find(b"\0", 0)]))
-        return Outcome(problem="took too long" if time.monotonic() > end else "crashed")
+            return SideTrialResult(*json.loads(self._memory[: self._memory.find(b"\0", 0)]))
+        return SideTrialResult(problem="took too long" if time.monotonic() > end else "crashed")
 
     def journal(self) -> bytes:
-        return self._memory[_OUTCOME_BYTES : self._memory.find(b"\0", _OUTCOME_BYTES)]
+        return self._memory[_RESULT_BYTES : self._memory.find(b"\0", _RESULT_BYTES)]
 
     def _begin(self, own_memory: int) -> None:
         self._peak.value = self._level
@@ -86,10 +86,10 @@ class Trial:
     def end(self, problem: str = "") -> NoReturn:
         self._session.library.willfit_release_lines()
         peak = self._peak.value
-        outcome = json.dumps(
-            Outcome(peak, peak - self._level, problem[:300], self.lines[:5000])
+        result = json.dumps(
+            SideTrialResult(peak, peak - self._level, problem[:300], self.lines[:5000])
         ).encode()
-        self._memory[: len(outcome)] = outcome
+        self._memory[: len(result)] = result
         os._exit(0)
 
 

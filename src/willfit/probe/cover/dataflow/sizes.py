@@ -42,15 +42,15 @@ class Size:
         changes = sum(a != b for a, b in zip(self._values, self._values[1:]))
         return bool(self._values) and 2 * changes >= len(self._values) and self._may_be_offset
 
-    def doubts(self, loop: Any) -> int:
+    def unseen_sources(self, loop: Any) -> int:
         """Its sources, if they may give a size that has not been seen.
 
         One that keeps changing while the sizes do not is an offset or a value.
         """
         sources = sources_of(self.term, loop, is_test=False) & ~COUNT if self.matters else 0
         moves = self.moves if self._values else sources & OUTSIDE
-        is_explained = sources == DATA and loop.likeness.has_varied_data
-        is_harmless = moves and (is_explained or not loop.likeness.varies)
+        is_explained = sources == DATA and loop.fingerprints.has_varied_data
+        is_harmless = moves and (is_explained or not loop.fingerprints.varies)
         return 0 if is_harmless else sources
 
 
@@ -72,7 +72,7 @@ class Lookup(Size):
             shapes = (tuple(shapes_in(each)) for each in itertools.islice(entries, _MOST_ENTRIES))
             self._length, self.matters = len(holder), len(set(shapes)) > 1
 
-    def doubts(self, loop: Any) -> int:
+    def unseen_sources(self, loop: Any) -> int:
         return sources_of(self.term, loop, is_test=False) & ~(DATA | MADE_UP) if self.matters else 0
 
 

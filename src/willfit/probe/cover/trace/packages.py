@@ -6,8 +6,8 @@ import re
 from functools import lru_cache
 from types import CodeType
 
-from ..runtime.callers import package_of
-from .reading.syntax import statements_of
+from ...runtime.callers import package_of
+from ..dataflow.syntax import statements_of
 
 # No decision about training is made in these, and following them would be slow.
 _NOT_FOLLOWED = """

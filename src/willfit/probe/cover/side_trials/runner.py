@@ -1,4 +1,4 @@
-"""Starts trials and, inside one, decides where it goes and when it has shown enough."""
+"""Starts side trials and, inside one, decides where it goes and when it has shown enough."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from ...runtime import tracing
 from ...runtime.callers import script_frames
 from ...runtime.frames import variables_of
 from ..data.items import shapes_in
-from ..frame_tracer import Follower
-from ..reading.inert import assigned_by, whole_of
-from ..reading.syntax import Statement
-from ..reading.terms import reaches
-from .trial import Outcome, Trial
+from ..dataflow.inert import assigned_by, whole_of
+from ..dataflow.syntax import Statement
+from ..dataflow.terms import reaches
+from ..trace.frame_tracer import FrameTracer
+from .fork import SideTrial, SideTrialResult
 
 if TYPE_CHECKING:
-    from ..loop_tracer import Watcher
+    from ..trace.loop_tracer import LoopTracer
     from .branch import Branch
 
 _ITERATIONS_AFTER = 2  # a side may only set a flag for the next step
@@ -29,11 +29,11 @@ _NEEDS_THE_CARD = "came to new work on the card, which only PyTorch can do in a 
 _BLIND = re.compile(rb'^\["(unknown-shape"|unsupported", ?"(?!nvml))', re.M)
 
 
-class Trials:
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher, self._session = watcher, watcher.session
+class SideTrials:
+    def __init__(self, tracer: LoopTracer) -> None:
+        self._tracer, self._session = tracer, tracer.session
         self._peak = ctypes.c_size_t.in_dll(self._session.library, "willfit_peak_allocated")
-        self._trial: Trial | None = None  # in the fork alone
+        self._trial: SideTrial | None = None  # in the fork alone
         self._branch: Branch | None = None
         self._side: Any = None
         self._inside: set[Statement] = set()  # the side
@@ -49,36 +49,34 @@ class Trials:
 
     def run(
         self, at: Statement, branch: Branch | None = None, side: Any = None, code: str = ""
-    ) -> Outcome | None:
+    ) -> SideTrialResult | None:
         """Returns None in the fork."""
-        watcher, trial = self._watcher, Trial(self._session, self._watcher.framework.can_fork)
-        watcher.scout.wake()
-        outcome = trial.run()
-        if outcome is None:
-            watcher.scout.is_possible = False
-            watcher.scout.forget()
+        tracer, trial = self._tracer, SideTrial(self._session, self._tracer.framework.can_fork)
+        tracer.scout.wake()
+        result = trial.run()
+        if result is None:
+            tracer.scout.is_possible = False
+            tracer.scout.forget()
             self._trial, self._branch, self._side = trial, branch, side
             self._inside = (
                 {each for s in branch.missed for each in whole_of(s)} if branch else set()
             )
             self._inside |= {at} if branch and branch.needs_every_way else set()
-            self._novelties = watcher.novelties
-            self._datasets_in_doubt = watcher.framework.datasets.in_doubt()
+            self._novelties = tracer.novelties
+            self._datasets_in_doubt = tracer.framework.datasets.in_doubt()
             self._session.on_leaving = trial.end
             self._session.on_eager_work = self._end_at_eager_work
-            watcher.framework.enter_trial()
+            tracer.framework.enter_trial()
             return None
         if branch is None or branch.sources(None):
-            self.highest_sure = max(self.highest_sure, outcome.peak)
-        if outcome.peak > self._peak.value * 1.01:
-            first = json.dumps(["trial", at.where, code or at.code, outcome.peak]).encode()
+            self.highest_sure = max(self.highest_sure, result.peak)
+        if result.peak > self._peak.value * 1.01:
+            first = json.dumps(["trial", at.where, code or at.code, result.peak]).encode()
             lines = b"\n".join([first, trial.journal() + b'["trial-ends"]', b""])
             self._session.library.willfit_journal(lines)
-        if not outcome.problem and _BLIND.search(trial.journal()):
-            return outcome._replace(
-                problem="met a call or a size that the virtual card cannot know"
-            )
-        return outcome
+        if not result.problem and _BLIND.search(trial.journal()):
+            return result._replace(problem="met a call or a size that the virtual card cannot know")
+        return result
 
     def steers(self, branch: Branch, other: tuple[int, bool], wanted: bool | None) -> bool:
         """Into the side again, and into whatever else it finds that the job might do."""
@@ -86,22 +84,22 @@ class Trials:
             if self._trial and (self._rounds == _MOST_ROUNDS or self._peak.value > _HOPELESS):
                 self._trial.end("needed more each time that it was taken")
             self._rounds, self._iterations = self._rounds + 1, 0
-            self._novelties = self._watcher.novelties
-            for loop, _ in self._watcher.running:
-                loop.next_try = loop.clock + 1
+            self._novelties = self._tracer.novelties
+            for loop, _ in self._tracer.running:
+                loop.next_try = loop.iteration + 1
             return True
         is_here = branch is self._branch and not self._iterations
         return (is_here or branch.statement in self._met) and branch.is_due and other[1] == wanted
 
     def _is_repeated(self) -> bool:
         """A side that doubles a length, say, must be taken until that changes nothing."""
-        readings = map(self._watcher.influence.readings.get, self._met)
-        builds_up = any(each and each.is_carried for each in readings)
-        return builds_up and self._watcher.novelties > self._novelties
+        all_facts = map(self._tracer.dataflow.facts_of.get, self._met)
+        builds_up = any(each and each.is_carried for each in all_facts)
+        return builds_up and self._tracer.novelties > self._novelties
 
     def _is_in_side(self) -> bool:
-        frames = (tracing.listener_of(frame, Follower) for frame in script_frames())
-        return any(follower and follower.last in self._inside for follower in frames)
+        frames = (tracing.listener_of(frame, FrameTracer) for frame in script_frames())
+        return any(frame_tracer and frame_tracer.last in self._inside for frame_tracer in frames)
 
     def meet_new(self, statement: Statement) -> None:
         if self._trial and statement.is_own and self._is_in_side():
@@ -114,15 +112,15 @@ class Trials:
             self._trial.end(f"failed at line {statement.line}")
 
     def iteration_begins(self) -> None:
-        watcher = self._watcher
+        tracer = self._tracer
         if self._trial is None or self._is_in_side():
             return
         if self.leaps:
-            watcher.clock.leap(self.leaps.pop(0))
+            tracer.clock.leap(self.leaps.pop(0))
             return
         self._iterations += 1
-        for loop, _ in watcher.running if self._iterations <= _ITERATIONS_AFTER else ():
-            loop.phases.forget_visits()  # so that a jump stops where the side comes up again
+        for loop, _ in tracer.running if self._iterations <= _ITERATIONS_AFTER else ():
+            loop.regimes.forget_visits()  # so that a jump stops where the side comes up again
         if self._iterations > _ITERATIONS_AFTER and not self._is_repeated():
             self._trial.end(self._problem())
 
@@ -131,7 +129,7 @@ class Trials:
 
         It is harmless if the job has made that very call, and no size waits to show later.
         """
-        if self._watcher.framework.can_fork:
+        if self._tracer.framework.can_fork:
             return
         with variables_of(call) as names:
             key = (*statements, *_shapes_given([names["arguments"], names["keywords"]]))
@@ -142,28 +140,28 @@ class Trials:
 
     def _end_at_eager_work(self) -> None:
         assert self._trial
-        influence = self._watcher.influence
-        assigned = set().union(*(assigned_by(each, influence) for each in self._met))
-        matters = self._is_in_side() or self.leaps or reaches(influence.worked_on, assigned)
+        dataflow = self._tracer.dataflow
+        assigned = set().union(*(assigned_by(each, dataflow) for each in self._met))
+        matters = self._is_in_side() or self.leaps or reaches(dataflow.worked_on, assigned)
         self._trial.end(_NEEDS_THE_CARD if matters else "")
 
     def _sets_a_size(self) -> bool:
-        influence = self._watcher.influence
-        readings = [r for statement, r in influence.readings.items() if statement not in self._met]
-        sizes = [s.term for each in readings for s in each.sizes if s.matters and not s.moves]
-        return reaches(sizes, set().union(*(assigned_by(each, influence) for each in self._met)))
+        dataflow = self._tracer.dataflow
+        all_facts = [r for statement, r in dataflow.facts_of.items() if statement not in self._met]
+        sizes = [s.term for each in all_facts for s in each.sizes if s.matters and not s.moves]
+        return reaches(sizes, set().union(*(assigned_by(each, dataflow) for each in self._met)))
 
     def fail(self, error: str) -> None:
         if self._trial:
             self._trial.end(f"met a fault of willfit's: {error.strip().splitlines()[-1]}")
 
     def _problem(self) -> str:
-        loops = [loop for loop in self._watcher.loops.values() if loop.statement in self._met]
-        if any(loop.has_jumped and self._watcher.doubts.weigh_on(loop) for loop in loops):
+        loops = [loop for loop in self._tracer.loops.values() if loop.statement in self._met]
+        if any(loop.has_jumped and self._tracer.unseen_sizes.may_be_in(loop) for loop in loops):
             return "had no time for every size in its loop"
-        if self._watcher.framework.datasets.in_doubt() > self._datasets_in_doubt:
+        if self._tracer.framework.datasets.in_doubt() > self._datasets_in_doubt:
             return "had no time for all of its data"
-        branches = self._watcher.sides.branches.values()
+        branches = self._tracer.sides.branches.values()
         left = [b.statement for b in branches if b.statement in self._met and b.is_due and b.unrun]
         return f"left a branch at line {left[0].line} untaken" if left else ""
 

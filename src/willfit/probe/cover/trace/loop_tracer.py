@@ -16,48 +16,53 @@ from time import monotonic
 from types import CodeType, FrameType
 from typing import Any, Callable
 
-from ..record.steps import Steps
-from ..runtime import tracing
-from ..runtime.callers import FRAMEWORKS, package_of, program_of, script_frames
-from ..runtime.session import Session
-from .background import Background
-from .clock import Clock, Sleepers
-from .doubts import Doubts
-from .fingerprints import NOTABLY
-from .frame_tracer import Follower
-from .framework import Framework
-from .gaps import Gaps
-from .jump.growth import Growth
-from .jump.jumps import Jumps
-from .loop import Loop, Marks
+from ...record.steps import Steps
+from ...runtime import tracing
+from ...runtime.callers import FRAMEWORKS, package_of, program_of, script_frames
+from ...runtime.session import Session
+from ..background import Background
+from ..clock import Clock, Sleepers
+from ..dataflow.graph import Dataflow, StatementFacts
+from ..dataflow.syntax import Statement, statements_of
+from ..dataflow.terms import MADE_UP
+from ..fingerprints import NOTABLY
+from ..framework import FrameworkAdapter
+from ..gaps import Gaps
+from ..jump.growth import MemoryGrowth
+from ..jump.jumps import Jumps
+from ..loop import IterationStart, Loop
+from ..side_trials.runner import SideTrials
+from ..side_trials.sides import Sides
+from ..unseen_sizes import UnseenSizes
+from .frame_tracer import FrameTracer
+from .own_statements import assess, meet_own
 from .packages import counts_in_model, ownership
-from .reading.influence import Influence, Reading
-from .reading.syntax import Statement, statements_of
-from .reading.terms import MADE_UP
-from .trials.sides import Sides
-from .trials.trials import Trials
-from .weighing import meet_own, weigh
 
 # Following begins at whichever comes first, so that the shortest jobs are spared it.
 _FIRST_STEP, _FIRST_PASS = 2, 12
-_ITERATIONS_INSIDE = 8  # after which a loop may be scouted in a new phase of the one around it
+_ITERATIONS_INSIDE = 8  # after which a loop may be scouted in a new regime of the one around it
 _SECONDS_TO_NAME = 5.0
 
 
-class Watcher:
+class LoopTracer:
     def __init__(
-        self, session: Session, steps: Steps, framework: Framework, clock: Clock, sleepers: Sleepers
+        self,
+        session: Session,
+        steps: Steps,
+        framework: FrameworkAdapter,
+        clock: Clock,
+        sleepers: Sleepers,
     ) -> None:
         self.session, self.steps, self.framework, self.clock = session, steps, framework, clock
         self.allocated, self.peak, self._request = (
             ctypes.c_size_t.in_dll(session.library, "willfit_" + name)
             for name in ("allocated", "peak_allocated", "request_size")
         )
-        self.scout, self.influence, self.gaps = framework.scout, Influence(), Gaps(session)
-        self.jumps, self.doubts = Jumps(self), Doubts(self)
-        self.sides, self.trials = Sides(self), Trials(self)
+        self.scout, self.dataflow, self.gaps = framework.scout, Dataflow(), Gaps(session)
+        self.jumps, self.unseen_sizes = Jumps(self), UnseenSizes(self)
+        self.sides, self.trials = Sides(self), SideTrials(self)
         self.background = Background(self, sleepers)
-        self.running: list[tuple[Loop, Follower]] = []  # outermost first
+        self.running: list[tuple[Loop, FrameTracer]] = []  # outermost first
         self.in_model = self.has_failed = self._has_looked = False
         self.novelties = 0  # iterations that asked for something new
         self.next_action: Callable[[], Any] | None = None  # of the script's, so not to be guarded
@@ -90,8 +95,8 @@ class Watcher:
         self.framework.ballast.release()
         if self.running and not self.scout.is_on:
             for loop, _ in self.running:
-                loop.likeness.peak = max(loop.likeness.peak, allocated - loop.before.level)
-            self.running[-1][0].likeness.requests.add(request)
+                loop.fingerprints.peak = max(loop.fingerprints.peak, allocated - loop.before.level)
+            self.running[-1][0].fingerprints.requests.add(request)
 
     def _is_outside_loops(self, frames: list[FrameType]) -> bool:
         """Then the first call's result may be tested before there is any step to wait for."""
@@ -118,7 +123,7 @@ class Watcher:
             return
         calls = [i for i, frame in enumerate(frames) if id(frame.f_code) in self._model_calls]
         frames = frames[max(calls, default=-1) + 1 :]
-        self._thread, self.influence.program = threading.get_ident(), program_of(frames)
+        self._thread, self.dataflow.program = threading.get_ident(), program_of(frames)
         tracing.on_call = self._on_call
         for frame in reversed(frames):
             self._follow(frame, is_running=True)
@@ -141,7 +146,7 @@ class Watcher:
 
     def report(self) -> None:
         self.sides.report()
-        self.doubts.report(list(self.loops.values()))
+        self.unseen_sizes.report(list(self.loops.values()))
         self.framework.datasets.report()
 
     def _on_call(self, frame: FrameType) -> None:
@@ -163,41 +168,45 @@ class Watcher:
     def _follow(self, frame: FrameType, is_running: bool) -> None:
         code = frame.f_code
         if id(code) not in self._owners:
-            self._owners[id(code)] = ownership(code, self.influence.program), code
+            self._owners[id(code)] = ownership(code, self.dataflow.program), code
         is_own = self._owners[id(code)][0]
         if is_own is None or (self.in_model and not is_own and not counts_in_model(code)):
             return
         if is_running or code.co_flags & inspect.CO_OPTIMIZED:  # not an import or a class body
             table = statements_of(code.co_filename, is_own)
-            follower = Follower(self, table, is_own, bool(code.co_flags & inspect.CO_GENERATOR))
-            follower.caller = self._caller_of(frame) if is_own else None
-            follower.last = table.get(frame.f_lineno) if is_running else None
-            tracing.listen(frame, follower)
-            for each in (follower.last, *follower.last.around()) if follower.last else ():
+            frame_tracer = FrameTracer(
+                self, table, is_own, bool(code.co_flags & inspect.CO_GENERATOR)
+            )
+            frame_tracer.caller = self._caller_of(frame) if is_own else None
+            frame_tracer.last = table.get(frame.f_lineno) if is_running else None
+            tracing.listen(frame, frame_tracer)
+            for each in (
+                (frame_tracer.last, *frame_tracer.last.around()) if frame_tracer.last else ()
+            ):
                 each.has_run = True
-            if follower.last and is_own:
-                follower.reading = meet_own(self, follower.last, frame)
+            if frame_tracer.last and is_own:
+                frame_tracer.facts = meet_own(self, frame_tracer.last, frame)
 
-    def _caller_of(self, frame: FrameType) -> Reading | None:
+    def _caller_of(self, frame: FrameType) -> StatementFacts | None:
         """The script's own statement, unless a library other than the framework lies between."""
         outer = frame.f_back
         while outer is not None and not getattr(outer.f_trace, "listeners", None):
             if package_of(outer.f_code.co_filename) not in (None, "", *FRAMEWORKS):
                 return None
             outer = outer.f_back
-        follower = outer and tracing.listener_of(outer, Follower)
-        return follower.reading if follower else outer and self._caller_of(outer)
+        frame_tracer = outer and tracing.listener_of(outer, FrameTracer)
+        return frame_tracer.facts if frame_tracer else outer and self._caller_of(outer)
 
     def _enter_model(self, call: FrameType) -> None:
         """Every loop around a call of the model is one that might be skipped."""
         found, statements, frame = [], [], call.f_back
         while frame is not None:
-            follower = tracing.listener_of(frame, Follower)
-            if follower and follower.last:
-                statements.append(follower.last)
-                self.packages_at_work.add(follower.last.package)
-                loops = () if follower.is_generator else reversed(follower.last.loops)
-                found += [(frame, follower, each) for each in loops]
+            frame_tracer = tracing.listener_of(frame, FrameTracer)
+            if frame_tracer and frame_tracer.last:
+                statements.append(frame_tracer.last)
+                self.packages_at_work.add(frame_tracer.last.package)
+                loops = () if frame_tracer.is_generator else reversed(frame_tracer.last.loops)
+                found += [(frame, frame_tracer, each) for each in loops]
             frame = frame.f_back
         found.reverse()
         # A loop that is known may have been entered from inside one that was not, until now.
@@ -205,22 +214,22 @@ class Watcher:
             a is not b[2] for a, b in zip((loop.statement for loop, _ in self.running), found)
         ):
             self.running.pop()[0].take_back()
-        for frame, follower, statement in found[len(self.running) :]:
+        for frame, frame_tracer, statement in found[len(self.running) :]:
             parent = self.running[-1][0] if self.running else None
             if (statement, parent) not in self.loops:
-                growth = Growth(self.framework.ballast, self.session.available)
+                growth = MemoryGrowth(self.framework.ballast, self.session.available)
                 self.loops[statement, parent] = Loop(statement, parent, growth)
-                self.influence.note_loop(self.loops[statement, parent], frame)
-            self.enter(self.loops[statement, parent], follower, frame)
+                self.dataflow.note_loop(self.loops[statement, parent], frame)
+            self.enter(self.loops[statement, parent], frame_tracer, frame)
         self.scout.model_is_called(call)
         self.trials.model_is_called(call, statements)
 
     def known_loop(self, statement: Statement) -> Loop | None:
         return self.loops.get((statement, self.running[-1][0] if self.running else None))
 
-    def enter(self, loop: Loop, follower: Follower, frame: FrameType) -> None:
-        self.running.append((loop, follower))
-        follower.hold_iterator(frame, loop.statement)
+    def enter(self, loop: Loop, frame_tracer: FrameTracer, frame: FrameType) -> None:
+        self.running.append((loop, frame_tracer))
+        frame_tracer.hold_iterator(frame, loop.statement)
         loop.restart()
         self.begin(loop, frame)
 
@@ -228,21 +237,21 @@ class Watcher:
         self.close_iteration(loop)
         steps, level = self.steps, self.scout.level()
         has_kept = level > loop.highest_level + (NOTABLY - 1) * self.peak.value
-        if has_kept and loop.clock > loop.run_began:
-            loop.phases.forget_visits()  # a rare phase now begins from higher up
+        if has_kept and loop.iteration > loop.run_began:
+            loop.regimes.forget_visits()  # a rare regime now begins from higher up
         loop.highest_level = level if has_kept else loop.highest_level
         counts = steps.allocations, steps.finished, self.framework.selections(), self.clock.reads
-        loop.begin(Marks(level, *counts))
+        loop.begin(IterationStart(level, *counts))
         self.framework.peers.iteration_begins(loop)
         self.trials.iteration_begins()
         if loop.is_repeating and not self.scout.is_on and not self.trials.is_inside:
             self.background.look_around(loop, frame)
         is_inside = not loop.parent or loop.parent.is_repeating
-        is_inside |= loop.clock >= loop.run_began + _ITERATIONS_INSIDE
+        is_inside |= loop.iteration >= loop.run_began + _ITERATIONS_INSIDE
         is_sure = not (loop.growth.needs_watching or (loop.growth.rises and loop.left == 0))
         # One that is always run to its end keeps no more than it did, or the scout wakes.
         is_sure |= loop.parent is not None and loop.parent.is_repeating and not loop.has_jumped
-        if loop.likeness.varies and (self.scout.is_on or self.framework.peers.are_some_absent):
+        if loop.fingerprints.varies and (self.scout.is_on or self.framework.peers.are_some_absent):
             self.gaps.note("varied-shapes")
         self.scout.iteration_begins(loop.is_repeating and is_inside and is_sure)
 
@@ -252,21 +261,21 @@ class Watcher:
         if monotonic() > self._named_at + _SECONDS_TO_NAME:
             self._named_at = monotonic()
             for each, _ in self.running:
-                at, iterations = each.statement, each.clock - each.skipped
+                at, iterations = each.statement, each.iteration - each.skipped
                 self.session.write("loop", at.where, at.code, iterations, each.seconds)
 
     def close_iteration(self, loop: Loop) -> None:
         if not loop.is_open:
             return
-        self.novelties += loop.likeness.is_new
+        self.novelties += loop.fingerprints.is_new
         is_upset = loop.close_iteration(self.framework.selections() > loop.before.selections)
         if is_upset and not self.trials.is_inside:
             jumped = [each for each in {loop, *dict(self.running)} if each.has_jumped_here]
-            if jumped and not any(map(self.doubts.weigh_on, jumped)):
+            if jumped and not any(map(self.unseen_sizes.may_be_in, jumped)):
                 self.revoke(loop.statement, "Sizes in this loop changed during a jump.")
-        if loop.clock > 1:  # before that, no condition is known to move
-            loop.phases.count_steps(self.steps.finished - loop.before.steps)
-        cause = loop.phases.cause()
+        if loop.iteration > 1:  # before that, no condition is known to move
+            loop.regimes.count_steps(self.steps.finished - loop.before.steps)
+        cause = loop.regimes.cause()
         if cause:
             node, statement = cause.formula.node, cause.statement
             allocations = self.steps.allocations - loop.before.allocations
@@ -277,11 +286,11 @@ class Watcher:
         loop, _ = self.running.pop()
         self.close_iteration(loop)
         if not by_exhaustion or loop.was_ended_by_iterator:
-            loop.phases.ended_loop()
+            loop.regimes.ended_loop()
         if not (loop.parent and loop.parent.is_repeating):
             self.scout.wake()
         if not self.running:
-            self.background.wake_sleepers(frame, loop.likeness.highest)
+            self.background.wake_sleepers(frame, loop.fingerprints.highest)
             self.report()
 
     def meet_new(self, statement: Statement) -> None:
@@ -297,17 +306,17 @@ class Watcher:
             self._start(frames)
         is_around_loop = False  # then its arguments were settled before the loop began
         for frame in frames:
-            follower = tracing.listener_of(frame, Follower)
-            reading = follower and follower.reading
-            if reading and not reading.read.sources:
-                reading.read.sources = MADE_UP
-                self.influence.version += 1
-                if reading.tests or not is_around_loop:
-                    weigh(self, reading, frame)
-                frame.f_trace_opcodes = reading.is_watched
-            if reading:
+            frame_tracer = tracing.listener_of(frame, FrameTracer)
+            facts = frame_tracer and frame_tracer.facts
+            if facts and not facts.read.sources:
+                facts.read.sources = MADE_UP
+                self.dataflow.version += 1
+                if facts.tests or not is_around_loop:
+                    assess(self, facts, frame)
+                frame.f_trace_opcodes = facts.is_watched
+            if facts:
                 return
-            is_around_loop |= any(follower is each for _, each in self.running)
+            is_around_loop |= any(frame_tracer is each for _, each in self.running)
 
     def revoke(self, at: Statement, why: str) -> None:
         """A jump has hidden something. The job is run again without any, if there is the time."""

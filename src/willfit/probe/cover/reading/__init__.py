@@ -1,1 +1,0 @@
-"""Reads the source of the code that is followed."""

@@ -1,0 +1,1 @@
+"""Follows the script line by line, and hands what it meets to the other parts."""
