@@ -6,6 +6,7 @@ from willfit.analysis import analyse
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
 from willfit.formats.capture import Capture, Frame, Framework, Run, Site, Skip, Stage, Tensor
+from willfit.public.results import public_result
 
 MiB = 1 << 20
 
@@ -55,4 +56,4 @@ def capture_of(*stages, command=("python", "train.py"), gpu="RTX 2060"):
 
 
 def result_of(*stages, **options):
-    return analyse(capture_of(*stages, **options))
+    return public_result(analyse(capture_of(*stages, **options)))

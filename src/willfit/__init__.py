@@ -4,16 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from willfit.analysis.comparison import Comparison
-    from willfit.analysis.result import Result
     from willfit.api import calibrate, check, compare, fix, gpus, report, run
     from willfit.cards import Card
     from willfit.errors import UsageError
-    from willfit.fixes.result import Fixes, FixProgress
+    from willfit.fixes.result import FixProgress
     from willfit.formats.capture import Calibration
     from willfit.launch import Progress
-    from willfit.logs import Explanation, explain
-    from willfit.running.job import Ran
+    from willfit.public.explanation import Explanation, explain
+    from willfit.public.ran import Ran
+    from willfit.public.results import Comparison, Fixes, Result
 
 __all__ = [
     "Calibration",
@@ -40,18 +39,18 @@ __all__ = [
 _HOMES = {
     "Calibration": "formats.capture",
     "Card": "cards",
-    "Comparison": "analysis.comparison",
-    "Explanation": "logs",
+    "Comparison": "public.results",
+    "Explanation": "public.explanation",
     "FixProgress": "fixes.result",
-    "Fixes": "fixes.result",
+    "Fixes": "public.results",
     "Progress": "launch",
-    "Ran": "running.job",
-    "Result": "analysis.result",
+    "Ran": "public.ran",
+    "Result": "public.results",
     "UsageError": "errors",
     "calibrate": "api",
     "check": "api",
     "compare": "api",
-    "explain": "logs",
+    "explain": "public.explanation",
     "fix": "api",
     "gpus": "api",
     "report": "api",

@@ -9,9 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from willfit.analysis import analyse
-from willfit.analysis.comparison import Comparison, compare_results
+from willfit.analysis.comparison import compare_results
 from willfit.analysis.remarks.accepting import parse_accepted
-from willfit.analysis.result import Result
 from willfit.analysis.verdict import card_spec
 from willfit.cards import Card, catalogue, search_cards
 from willfit.cards.choose import Size, bytes_of, choose_cards, one_of_each_architecture
@@ -19,7 +18,7 @@ from willfit.errors import UsageError
 from willfit.fixes.remedies.inexact import named_remedies
 from willfit.fixes.remedies.saved import matching_plan
 from willfit.fixes.remedies.wording import describe_remedies
-from willfit.fixes.result import Fixes, FixProgress
+from willfit.fixes.result import FixProgress
 from willfit.fixes.settings.selection import parse_wishes
 from willfit.formats.capture import Calibration, Capture, CardSpec, Run
 from willfit.formats.capture_file import dump_capture, load_capture
@@ -27,6 +26,14 @@ from willfit.formats.secrets import masked
 from willfit.launch import Options, Progress, dry_run
 from willfit.launch.options import Ranks
 from willfit.launch.preflight import require_command
+from willfit.public.results import (
+    Comparison,
+    Fixes,
+    Result,
+    public_comparison,
+    public_fixes,
+    public_result,
+)
 from willfit.running.placing import on_cards, on_free_card
 from willfit.sandbox import Protection
 from willfit.sandbox.network.rules import parse_place
@@ -36,7 +43,7 @@ from willfit.snapshots.reading import load_snapshot
 from willfit.snapshots.writing import dump_snapshot
 
 if TYPE_CHECKING:
-    from willfit.running.job import Ran
+    from willfit.public.ran import Ran
 
 DEFAULT_TIMEOUT = 600.0
 _MOST_JOBS = 64
@@ -115,7 +122,7 @@ def _check(
     result = analyse(capture)
     ran_on = [run.card.name for run in capture.runs]
     shown = ran_on.index(result.card.name) if result.card.name in ran_on else 0
-    return replace(result, output=outputs[shown])
+    return public_result(replace(result, output=outputs[shown]))
 
 
 def fix(
@@ -162,7 +169,8 @@ def fix(
 
     def search(cards: list[CardSpec], options: Options) -> Fixes:
         request = Request(words, cards, options, wishes, _listed(keep), jobs, apply, on_progress)
-        return find_fixes(replace(request, remedies=_listed(remedy), save=os.fspath(save or "")))
+        request = replace(request, remedies=_listed(remedy), save=os.fspath(save or ""))
+        return public_fixes(find_fixes(request))
 
     return on_cards(gpu, memory, in_use, options, search)
 
@@ -184,6 +192,7 @@ def run(
 
     The arguments are the options of `willfit run`. The job has this process's standard streams.
     """
+    from willfit.public.ran import public_ran
     from willfit.running.job import Job, run_job
 
     options = Options(0, False, None, timeout, _protection(offline, allow_host, allow_read))
@@ -197,7 +206,8 @@ def run(
     asked, tell = named_remedies(_listed(remedy)), on_message or (lambda text: None)
 
     def start(cards: list[CardSpec], options: Options) -> "Ran":
-        return run_job(Job(words, cards[0], options, saved, asked, os.fspath(save or ""), tell))
+        job = Job(words, cards[0], options, saved, asked, os.fspath(save or ""), tell)
+        return public_ran(run_job(job))
 
     return on_free_card(memory, saved, options, start, tell)
 
@@ -271,7 +281,7 @@ def report(
     result = analyse(loaded)
     if snapshot is not None:
         write_output(snapshot, dump_snapshot(*masked((loaded, result))))
-    return result
+    return public_result(result)
 
 
 def _load(name: str, cards: list[CardSpec]) -> Capture:
@@ -293,8 +303,10 @@ def compare(
     gpu: str | Sequence[str] = (),
 ) -> Comparison:
     """What changed between two captures, snapshots or results. `gpu` applies to the files."""
-    old, new = (r if isinstance(r, Result) else report(r, gpu=gpu) for r in (before, after))
-    return compare_results(old, new)
+    old, new = (
+        report(r, gpu=gpu) if isinstance(r, str | os.PathLike) else r for r in (before, after)
+    )
+    return public_comparison(compare_results(old, new))
 
 
 def gpus(search: str = "") -> list[Card]:

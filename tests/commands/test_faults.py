@@ -53,7 +53,7 @@ def the_line(ended, code):
         (["run", "true"], "api.run", "OSError(24, 'Too many')", 3, "Too many"),
         (["report", CAPTURE], "api.report", "EOFError('short')", 3, "EOFError: short"),
         (["report", CAPTURE], "api.report", "SystemExit('gave up')", 3, "gave up"),
-        (["explain", CAPTURE], "logs.explain", "click.ClickException('odd')", 2, "odd"),
+        (["explain", CAPTURE], "logs.explain_logs", "click.ClickException('odd')", 2, "odd"),
         (["gpus"], "api.gpus", "BrokenPipeError(32, 'Broken pipe')", 3, "Broken pipe"),
     ],
 )

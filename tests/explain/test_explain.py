@@ -123,7 +123,7 @@ def test_the_bar_survives_a_terminal_without_unicode():
 
 def test_it_imports_nothing_that_a_check_needs():
     """That keeps it quick, and lets it run on any system."""
-    script = "import sys, willfit.cli.explain; print(*sys.modules)"
+    script = "import sys, willfit.cli.explain; willfit.explain; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "willfit.logs" in modules
     assert not {"willfit.launch", "willfit.analysis", "willfit.cards", "jinja2"} & set(modules)

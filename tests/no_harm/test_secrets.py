@@ -19,7 +19,7 @@ from hypothesis import strategies as some
 import willfit
 from willfit.analysis import analyse
 from willfit.fixes.remedies.saved import matching_plan
-from willfit.fixes.result import Fixes, Plan, Point, SettingEffect
+from willfit.fixes.result import Plan, Point, SettingEffect
 from willfit.formats.capture import Uncovered
 from willfit.formats.capture_file import dump_capture, load_capture
 from willfit.formats.plan import Remedies, SavedPlan, dump_plan, load_plan
@@ -318,7 +318,7 @@ def test_the_settings_and_plans_of_fix_hold_no_secret():
         for name, value in [("db.password", "S3CRsetting"), ("secret", 73737373), ("batch", 8)]
     ]
     plan = Plan("changes-training", command, ["batch 4"], False, GiB, True, "T4", diff)
-    fixes = Fixes(result_of(training(batch=8), command=command[2:]), effects, plans=[plan])
+    fixes = willfit.Fixes(result_of(training(batch=8), command=command[2:]), effects, plans=[plan])
     for text in fixes_json(fixes), fixes.to_html():
         assert MARK not in text
         assert "73737373" not in text

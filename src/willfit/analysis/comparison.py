@@ -26,17 +26,6 @@ class Comparison:
     after: Result
     changes: list[Change]  # every total; of the other groups what differs, largest change first
 
-    def to_html(self) -> str:
-        """The page that `--html` writes."""
-        from willfit.reports.page import comparison_page
-
-        return comparison_page(self)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        from willfit.reports.notebook import comparison_bundle
-
-        return comparison_bundle(self)
-
 
 def compare_results(before: Result, after: Result) -> Comparison:
     old, new = _totals(before), _totals(after)

@@ -166,14 +166,3 @@ class Result(Figures):
     @property
     def exit_code(self) -> int:
         return _EXIT_CODES[self.verdict]
-
-    def to_html(self) -> str:
-        """The page that `--html` writes."""
-        from willfit.reports.page import result_page
-
-        return result_page(self)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        from willfit.reports.notebook import result_bundle
-
-        return result_bundle(self)

@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from willfit import logs
 from willfit.cli.shared import json_option, make_console, require_outputs
+from willfit.logs import explain_logs
 from willfit.reports.explanation import print_explanation
 from willfit.reports.json_report import explanation_json
 from willfit.saving import write_output
@@ -31,7 +31,7 @@ def explain(files: tuple[str, ...], json_file: str | None) -> None:
     if not files and sys.stdin.isatty():
         keys = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
         click.echo(f"Paste the log, then press {keys} on a new line.", err=True)
-    explanation = logs.explain(*files or ["-"])
+    explanation = explain_logs(*files or ["-"])
     print_explanation(explanation, make_console(stderr=json_file == "-"))
     if json_file is not None:
         write_output(json_file, explanation_json(explanation).encode())

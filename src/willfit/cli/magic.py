@@ -12,11 +12,12 @@ from typing import Any
 import click
 
 from willfit import api
-from willfit.analysis.result import Remark, Result
+from willfit.analysis.result import Remark
 from willfit.cli.check import check, pass_through
 from willfit.cli.shared import require_outputs
 from willfit.cli.verdicts import write_reports
 from willfit.errors import UsageError, needing_temporary_room
+from willfit.public.results import Result
 from willfit.reports.json_report import json_report
 from willfit.reports.wording import CELL_MAGIC
 

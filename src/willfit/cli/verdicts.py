@@ -4,10 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from willfit.analysis.comparison import Comparison
-from willfit.analysis.result import Result
 from willfit.cli.shared import make_console
 from willfit.formats.secrets import HIDDEN
+from willfit.public.results import Comparison, Result
 from willfit.reports.comparison import print_comparison
 from willfit.reports.json_report import comparison_json, json_report
 from willfit.reports.terminal import print_report

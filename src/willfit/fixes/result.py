@@ -86,12 +86,6 @@ class Fixes:
     complete: bool = False
     card_counts: list[CardCount] = field(default_factory=list)  # those checked, fewest first
 
-    def to_html(self) -> str:
-        """The page that `--html` writes."""
-        from willfit.reports.page import fixes_page
-
-        return fixes_page(self)
-
     @property
     def exit_code(self) -> int:
         here = [plan for plan in self.plans if plan.kind != "card"]

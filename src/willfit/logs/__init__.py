@@ -16,16 +16,13 @@ from willfit.logs.reading import LARGEST_LOG, read_excerpts, too_large
 from willfit.logs.shapes import PHRASES
 from willfit.snapshots import is_pickle
 
-__all__ = ["Explanation", "explain"]
+__all__ = ["Explanation", "explain_logs"]
 
 Source = str | os.PathLike[str]
 
 
-def explain(*logs: Source, text: str | None = None) -> Explanation:
-    """Say what a log or a PyTorch memory snapshot means; of several, also what changed.
-
-    `logs` are files, and "-" is standard input. `text` is a log itself, and counts as the last.
-    """
+def explain_logs(*logs: Source, text: str | None = None) -> Explanation:
+    """The last one's explanation, with the others in it. See `willfit.explain`."""
     found = [_explain_file(os.fspath(log)) for log in logs]
     if text is not None:
         found.append(_explain_stream(io.BytesIO(text.encode(errors="replace")), "the text"))

@@ -1,5 +1,6 @@
 """What a log means. Field names are the keys of the JSON report, and are public."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -42,11 +43,6 @@ class Explanation:
     step: int | None
     where: str | None
     code: str
-    earlier: list["Explanation"] = field(default_factory=list)
+    earlier: Sequence["Explanation"] = field(default_factory=list)
     figures_moved: bool | None = None  # since the log before
     comparison: str = ""
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        from willfit.reports.notebook import explanation_bundle
-
-        return explanation_bundle(self)

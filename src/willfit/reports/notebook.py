@@ -13,7 +13,9 @@ from willfit.reports.explanation import print_explanation
 from willfit.reports.terminal import print_report
 
 if TYPE_CHECKING:
-    from willfit import Comparison, Explanation, Result
+    from willfit.analysis.comparison import Comparison
+    from willfit.analysis.result import Result
+    from willfit.logs import Explanation
 
 _WIDTH = 100
 # A frame keeps the page's style and script from the notebook's, and the notebook from the page.
@@ -25,12 +27,16 @@ _FRAME = (
 
 
 def result_bundle(result: "Result") -> dict[str, str]:
-    page = result.to_html() if result.peak else None
+    from willfit.reports.page import result_page
+
+    page = result_page(result) if result.peak else None
     return _bundle(lambda console: print_report(masked(result), console), page)
 
 
 def comparison_bundle(comparison: "Comparison") -> dict[str, str]:
-    page = comparison.to_html()
+    from willfit.reports.page import comparison_page
+
+    page = comparison_page(comparison)
     return _bundle(lambda console: print_comparison(masked(comparison), console), page)
 
 

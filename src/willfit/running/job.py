@@ -15,7 +15,7 @@ from willfit.formats.capture import CardSpec
 from willfit.formats.plan import Remedies, SavedPlan
 from willfit.launch import Options
 from willfit.launch.real_run import real_run
-from willfit.logs import Explanation, explain
+from willfit.logs import Explanation, explain_logs
 from willfit.running.failure import keep_capture
 from willfit.running.outcome import Figure, describe_figures, real_figures
 from willfit.units import size_text
@@ -69,7 +69,7 @@ def run_job(job: Job) -> Ran:
             report, name = keep_capture(refusal, job.command, job.card, ran.remedies, job.capture)
             ran = replace(ran, report=report, capture=name)
         elif refusal:
-            ran = replace(ran, explanation=explain(text=refusal.error))
+            ran = replace(ran, explanation=explain_logs(text=refusal.error))
     return ran
 
 
