@@ -15,6 +15,8 @@ from packaging.version import Version
 import willfit
 from willfit.cards import find_card
 
+pytest_plugins = ["confinement"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -12,6 +12,9 @@ import willfit
 
 PYTHON = sys.executable
 
+# If willfit let a tracker through, it must still find nothing but the mock.
+pytestmark = pytest.mark.loopback_only
+
 
 @pytest.fixture
 def harmless(server, tmp_path):
