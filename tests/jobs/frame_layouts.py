@@ -1,18 +1,18 @@
 """The probe reads a loop's iterator from CPython's stack. This runs on any Python."""
 
 import contextlib
-import runpy
 import sys
 import weakref
-from pathlib import Path
 
-frames = runpy.run_path(str(Path(__file__).parents[2] / "src/willfit/probe/runtime/frames.py"))
+from probe_modules import load
+
+frames = load("probe.runtime.frames")
 
 
 def seen(lines_up):
     frame = sys._getframe(1)
     line = frame.f_lineno - lines_up
-    return frames["loop_iterator"](frame, range(line, line + 1))
+    return frames.loop_iterator(frame, range(line, line + 1))
 
 
 def plain(outer, inner):
@@ -53,7 +53,7 @@ def replaced():
 def replace(frame, event, _):
     header = replaced.__code__.co_firstlineno + 2
     if event == "line" and frame.f_lineno == header and frame.f_locals["items"] == [1]:
-        frames["replace_loop_iterator"](frame, range(header, header + 1), iter([8, 9]))
+        frames.replace_loop_iterator(frame, range(header, header + 1), iter([8, 9]))
     return replace if frame.f_code is replaced.__code__ else None
 
 
@@ -71,7 +71,7 @@ def changed():
 
 def trace(frame, event, _):
     if event == "line" and frame.f_lineno == changed.__code__.co_firstlineno + 3:
-        with frames["variables_of"](frame) as names:
+        with frames.variables_of(frame) as names:
             names["count"] = 7
     return trace if frame.f_code is changed.__code__ else None
 

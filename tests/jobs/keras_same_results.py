@@ -1,17 +1,16 @@
 """Trains Keras models on the CPU, plainly and then under each remedy, and prints how they differ.
 
-python keras_same_results.py SOURCE_FOLDER [--no-xla] MODEL...
+python keras_same_results.py [--no-xla] MODEL...
 """
 
-import importlib
 import json
 import sys
 
 import keras
 import numpy as np
 from keras import layers, ops
+from probe_modules import load
 
-sys.path.append(sys.argv[1])  # the probe needs nothing else of willfit
 SAMPLES, BATCH = 19, 7  # so no batch divides into pieces, and the last is short
 DATA = np.random.default_rng(0)
 IMAGES, TOKENS = DATA.normal(size=(SAMPLES, 6, 6, 3)), DATA.integers(0, 9, (SAMPLES, 5))
@@ -123,10 +122,10 @@ def counting(module, name, calls):
 
 def main(names):
     expected, calls, found = {name: train(name) for name in names}, [], {}
-    engine = importlib.import_module(f"probe.remedies.keras.{keras.backend.backend()}")
+    engine = load(f"probe.remedies.keras.{keras.backend.backend()}")
     counting(engine, "checkpoint", calls)
     counting(engine, "split", calls)
-    apply = importlib.import_module("probe.remedies.keras").apply
+    apply = load("probe.remedies.keras").apply
     trainer = engine.trainer.Trainer
     methods = {n: vars(trainer).get(n) for n in ("train_step", "compute_loss_and_updates")}
     for title, pieces, share in ("pieces", 3, 0), ("recompute", 0, 1), ("both", 3, 0):
@@ -141,4 +140,4 @@ def main(names):
     print("found", json.dumps(found))
 
 
-main([word for word in sys.argv[2:] if word != "--no-xla"])
+main([word for word in sys.argv[1:] if word != "--no-xla"])

@@ -34,7 +34,7 @@ def test_each_remedy_keeps_the_results(xla_python, monkeypatch, backend, xla):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     words = [*SPLIT, *NOT_SPLIT, *([] if xla else ["noisy", "--no-xla"])]
-    command = [xla_python, ROOT / "tests/jobs/keras_same_results.py", ROOT / "src/willfit", *words]
+    command = [xla_python, ROOT / "tests/jobs/keras_same_results.py", *words]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     found = json.loads(re.search(r"^found (.*)", run.stdout, re.M)[1])

@@ -1,7 +1,6 @@
 """Scouting and jumping: they must find what running every step would."""
 
 import re
-import subprocess
 import sys
 from collections import deque
 
@@ -324,12 +323,6 @@ def test_a_late_error_is_reported_when_there_are_too_many_allocations_to_confirm
     result = check(TRAIN + source)
     assert (result.verdict, kinds(result.gaps)) == ("unknown", ["script-failed"])
     assert "ValueError: late" in result.gaps[0].text
-
-
-def test_frames_are_read_rightly():
-    assert subprocess.check_output(
-        [sys.executable, ROOT / "tests/jobs/frame_layouts.py"], text=True
-    )
 
 
 def test_loops_inside_one_of_unknown_length_are_not_searched_for_ever(check):
