@@ -98,21 +98,31 @@ def test_it_does_not_matter_where_lines_are_wrapped(width, inside_words):
     assert facts(willfit.explain(text="\n".join(lines))) == facts(willfit.explain(text=message))
 
 
-@given(st.integers(0, len(TRACEBACK)))
-def test_a_log_that_is_cut_off_gives_no_wrong_figure(length):
-    whole, cut = willfit.explain(text=TRACEBACK), willfit.explain(text=TRACEBACK[:length])
-    assert all(getattr(cut, name) in (None, getattr(whole, name)) for name in SIZES)
+def test_a_log_that_is_cut_off_gives_no_wrong_figure():
+    whole = willfit.explain(text=TRACEBACK)
+    cuts = [willfit.explain(text=TRACEBACK[:length]) for length in range(len(TRACEBACK))]
+    for name in SIZES:
+        figures = {getattr(cut, name) for cut in cuts} - {None}
+        assert figures == {getattr(whole, name)}, name
+    assert cuts[TRACEBACK.index("GPU 0 has")].requested_bytes == 512 * MiB
 
 
-@settings(max_examples=150)
-@given(st.randoms(use_true_random=False))
-def test_spliced_logs_are_answered(chance):
-    text = "".join(chance.choice(LOGS).read_text() for _ in range(2))
-    text = re.sub(r"\d+", lambda n: chance.choice([n[0]] * 6 + ["0", "9" * 20, "-1"]), text)
-    start = chance.randrange(len(text))
-    found = willfit.explain(text=text[:start] + text[start + chance.randrange(80) :])
-    assert found.summary
-    assert all(size > 0 for size in found.parts.values())
+def test_spliced_logs_are_answered():
+    sizes = []
+
+    @settings(max_examples=150)
+    @given(st.randoms(use_true_random=False))
+    def splice(chance):
+        text = "".join(chance.choice(LOGS).read_text() for _ in range(2))
+        text = re.sub(r"\d+", lambda n: chance.choice([n[0]] * 6 + ["0", "9" * 20, "-1"]), text)
+        start = chance.randrange(len(text))
+        found = willfit.explain(text=text[:start] + text[start + chance.randrange(80) :])
+        assert found.summary
+        assert all(size > 0 for size in found.parts.values())
+        sizes.extend(found.parts.values())
+
+    splice()
+    assert sizes
 
 
 FORMATS = (ROOT / "tests/data/log-formats.txt").read_text().split("\n=== ")[1:]

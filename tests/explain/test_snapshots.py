@@ -1,6 +1,5 @@
 """PyTorch's memory snapshots: those that it really writes, those for its viewer, and bad ones."""
 
-import contextlib
 import io
 import pickle
 import sys
@@ -124,13 +123,25 @@ def test_plain_data_is_read_as_pickle_reads_it(data, protocol):
     assert unpickle_data(pickle.dumps([data, data], protocol)) == [data, data]
 
 
-@settings(max_examples=150)
-@given(st.randoms(use_true_random=False))
-def test_a_damaged_snapshot_is_refused_or_reported_but_never_fits(recorded, chance):
-    snapshot = load(recorded / "failed.pickle")
-    records = chance.choice([snapshot["segments"], *[snapshot["device_traces"][0]] * 3, [snapshot]])
-    for record in chance.choices(records, k=3):
-        record[chance.choice(list(record))] = chance.choice([None, 0, -1, 2**63, "oom", [], [{}]])
-    with contextlib.suppress(willfit.UsageError):
-        result = analyse(load_snapshot(io.BytesIO(pickle.dumps(snapshot)), "odd.pickle"))
-        assert result.verdict in ("unknown", "does-not-fit")
+def test_a_damaged_snapshot_is_refused_or_reported_but_never_fits(recorded):
+    outcomes = set()
+
+    @settings(max_examples=150)
+    @given(st.randoms(use_true_random=False))
+    def damage(chance):
+        snapshot = load(recorded / "failed.pickle")
+        groups = [snapshot["segments"], *[snapshot["device_traces"][0]] * 3, [snapshot]]
+        values = [None, 0, -1, 2**63, "oom", [], [{}]]
+        for record in chance.choices(chance.choice(groups), k=3):
+            record[chance.choice(list(record))] = chance.choice(values)
+        try:
+            result = analyse(load_snapshot(io.BytesIO(pickle.dumps(snapshot)), "odd.pickle"))
+        except willfit.UsageError as error:
+            assert "odd.pickle" in str(error)
+            outcomes.add("refused")
+        else:
+            assert result.verdict in ("unknown", "does-not-fit")
+            outcomes.add("reported")
+
+    damage()
+    assert outcomes == {"refused", "reported"}

@@ -195,7 +195,9 @@ def test_garbage_checkpoints_take_no_disk(check):
             print(os.stat(name).st_size >> 20, os.stat(name).st_blocks * 512)
         """
     )
-    for line in result.output.splitlines()[-3:]:
+    lines = result.output.splitlines()[-3:]
+    assert len(lines) == 3, result.gaps
+    for line in lines:
         size, on_disk = map(int, line.split())
         assert size == 256
         assert on_disk < MiB

@@ -286,12 +286,17 @@ def test_what_is_made_of_an_unmasked_capture_is_masked(write):
     assert willfit.report("old.willfit").command == old["command"]
 
 
+def as_in_a_notebook(shown):
+    bundle = shown._repr_mimebundle_()
+    return bundle["text/plain"], bundle["text/html"]
+
+
 def test_a_notebook_shows_no_secret():
     secret = MARK * 40  # which is wider than a line
     command = ["python", "a.py", "--token", secret]
     result = result_of(training(batch=8, code=f"f('{secret}')"), command=command)
     for shown in result, willfit.compare(result_of(training()), result):
-        for text in shown._repr_mimebundle_().values():
+        for text in as_in_a_notebook(shown):
             assert MARK not in text
             assert "***" in text
 
@@ -358,7 +363,7 @@ def test_a_page_is_drawn_whatever_the_password():
     words = words_in(asdict(willfit.compare(before, after)))
     after = replace(after, command=[f"--password={word}" for word in words])
     assert "Does not fit" in after.to_html()
-    for text in willfit.compare(before, after)._repr_mimebundle_().values():
+    for text in as_in_a_notebook(willfit.compare(before, after)):
         assert "Does not fit" in text
 
 

@@ -221,7 +221,7 @@ def test_a_compiled_model_and_optimizer_compile_nothing_of_the_probe(check):
         seen = [ref().co_filename for ref in input_codes.seen if "/probe/" in ref().co_filename]
         # Old releases look at what the line tracer calls, find no tensor, and pass on.
         assert not seen or not hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy"), seen
-        assert not [each for each in graphs if "/probe/" in each.print_readable(False)]
+        assert graphs and not [each for each in graphs if "/probe/" in each.print_readable(False)]
         """
     )
     assert result.verdict == "fits", result.output

@@ -223,7 +223,11 @@ def test_steps_count_once_on_a_crowded_gpu(check_ranks):
         ranks="all",
         save="job.willfit",
     )
-    assert all(stage.steps_skipped <= stage.steps for stage in result.stages)
+    (guest,) = [stage for stage in result.stages if stage.gpu != stage.rank]
+    own = [stage for stage in result.stages if stage is not guest]
+    assert (guest.steps, guest.steps_skipped) == (0, 0)
+    assert [stage.steps for stage in own] == [1000] * 3
+    assert all(500 < stage.steps_skipped <= 1000 for stage in own)
     assert "Steps 1,000: " in one_line(cli("report", "job.willfit").stdout)
 
 
