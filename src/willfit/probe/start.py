@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from . import ranks
-from .cover.clock import Clock, Sleepers, note_missing_input
+from .cover.clock import note_missing_input
+from .cover.shared import SharedState
 from .runtime.imports import ImportWatcher
 from .runtime.process import describe_process, uncaught_error
 from .runtime.session import Session
@@ -36,12 +37,12 @@ def start(run_directory: str) -> None:
 
         contents.append(supply_values(session, imports))
         link = ranks.attach(session, imports, contents[0])
+        from .cover.job import JobState
         from .cover.torch import PyTorch
-        from .cover.trace.loop_tracer import LoopTracer
+        from .cover.trace.call_tracer import CallTracer
 
-        tracer = LoopTracer(
-            session, recorder.steps, PyTorch(session, recorder.steps, link, contents[0]), *time
-        )
+        adapter = PyTorch(session, recorder.steps, link, contents[0])
+        tracer = CallTracer(JobState(session, recorder.steps, adapter, shared))
         recorder.on_allocation = tracer.allocating
 
     def attach_to_tensorflow(tensorflow: object) -> None:
@@ -54,7 +55,7 @@ def start(run_directory: str) -> None:
             supply_values(attached)
             from .cover.bfc.tensorflow import TensorFlow
 
-            TensorFlow(attached.release, attached.recorder).start(*time)
+            TensorFlow(attached.release, attached.recorder).start(shared)
 
     def attach_to_jax(jax: object) -> None:
         from .record.jax import attach as record
@@ -66,7 +67,7 @@ def start(run_directory: str) -> None:
             supply_values(recorder)
             from .cover.bfc.jax import Jax
 
-            Jax(recorder, imports).start(*time)
+            Jax(recorder, imports).start(shared)
 
     def virtual_card() -> Any:
         from .values.torch.under_plan.virtual_transfers import VirtualCard
@@ -81,7 +82,7 @@ def start(run_directory: str) -> None:
             SaveTracer(session, virtual_card())
 
     contents: list[Any] = []
-    time = Clock(), Sleepers()
+    shared = SharedState()
     note_missing_input(session)
     announce(forked=False)
     os.register_at_fork(after_in_child=lambda: announce(forked=True))

@@ -29,7 +29,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.ahead, self.reads = 0.0, 0
-        self.readers: set[str] = set()  # the files that may act on what they read
+        self._readers: set[str] = set()  # the files that may act on what they read
         self._is_real = set(_WAIT.split())
         for name in _CLOCKS:
             for suffix, unit in ("", 1), ("_ns", 10**9):
@@ -43,13 +43,17 @@ class Clock:
     def leap(self, seconds: float) -> None:
         self.ahead += seconds
 
+    def take_readers(self) -> set[str]:
+        readers, self._readers = self._readers, set()
+        return readers
+
     def ahead_for_caller(self) -> float:
         package = str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0]
         if package in self._is_real:
             return 0
         self.reads += 1
         if package not in _ONLY_REPORT:
-            self.readers.add(sys._getframe(2).f_code.co_filename)
+            self._readers.add(sys._getframe(2).f_code.co_filename)
         return self.ahead
 
     def _shifted(self, real: Any) -> Any:

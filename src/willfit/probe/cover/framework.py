@@ -8,6 +8,7 @@ from typing import Any, Callable, ContextManager, Hashable
 
 from .data.datasets import Datasets
 from .data.feeds import Feed
+from .gauges import Gauges
 from .jump.ballast import Ballast
 from .jump.peers import Peers
 
@@ -31,12 +32,12 @@ class Scout:
 
     is_possible = is_on = False
 
-    def __init__(self, allocated: Any) -> None:
-        self._allocated = allocated
+    def __init__(self, gauges: Gauges) -> None:
+        self._gauges = gauges
 
     def level(self) -> int:
         """The bytes that the real job would have on the card now."""
-        return int(self._allocated.value)
+        return int(self._gauges.allocated.value)
 
     def iteration_begins(self, may_scout: bool) -> None: ...
 
@@ -53,6 +54,10 @@ class Scout:
         """Put on the card what the real job would have there, and go on for real."""
 
     def forget(self) -> None: ...
+
+    def give_up(self) -> None:
+        self.is_possible = False
+        self.forget()
 
 
 class FrameworkAdapter(ABC):

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Iterator
+from threading import Thread
+from typing import Iterator
 
 from .dataflow.syntax import Statement
 from .dataflow.terms import CLOCK, MADE_UP, OUTSIDE, SELECTED, sources_of
-from .loop import Loop
-
-if TYPE_CHECKING:
-    from .trace.loop_tracer import LoopTracer
+from .job import JobState
+from .loops.loop import Loop
 
 
 class UnseenSizes:
-    def __init__(self, tracer: LoopTracer) -> None:
-        self._tracer, self._facts_of = tracer, tracer.dataflow.facts_of
+    def __init__(self, job: JobState) -> None:
+        self._job, self._facts_of = job, job.dataflow.facts_of
         self._loose: dict[Loop, list[tuple[Statement, str]]] = {}
+        self._deciders: dict[Thread, Statement] = {}  # the threads that may or may not do work
+
+    def note_decider(self, thread: Thread, test: Statement) -> None:
+        self._deciders[thread] = test
+
+    def test_in(self, thread: Thread) -> Statement | None:
+        """The one by which it decides whether to do some work."""
+        return self._deciders.get(thread)
 
     def may_be_in(self, loop: Loop) -> bool:
         return any(self._in(loop))
@@ -27,14 +34,14 @@ class UnseenSizes:
             sources = max((size.unseen_sources(loop) for size in sizes), default=0)
             if sources:
                 yield facts.statement, f"A size here may follow from {_cause(sources)}."
-        for thread, test in self._tracer.background.deciders.items():
+        for thread, test in self._deciders.items():
             if thread.is_alive():
                 yield test, "Another thread decides here whether to do some work."
-        if loop.growth.is_in_doubt(loop.iteration - loop.run_began + (loop.left or 0)):
+        if loop.growth.is_in_doubt(loop.progress.into_run + (loop.progress.left or 0)):
             yield loop.statement, "This loop keeps more memory now and then."
 
-    def report(self, loops: list[Loop]) -> None:
-        gaps = self._tracer.gaps
+    def report(self) -> None:
+        gaps = self._job.gaps
         for facts in self._facts_of.values():
             terms = [size.term for size in facts.sizes if size.matters and size.is_certain]
             sizes = [sources_of(term, None, is_test=False) for term in terms]
@@ -45,13 +52,12 @@ class UnseenSizes:
                 gaps.set(facts, "value-dependent-shape", at, why)
             elif any(sources & CLOCK for sources in sizes):
                 gaps.set(facts, "unseen-sizes", at, "A size here follows from the clock.")
-        for loop in [loop for loop in loops if loop.has_jumped]:
+        for loop in [loop for loop in self._job.loops.all_known() if loop.has_jumped]:
             before, self._loose[loop] = self._loose.get(loop, []), list(self._in(loop))
             whys = {**dict.fromkeys((at for at, _ in before), ""), **dict(self._loose[loop])}
             for at, why in whys.items():
-                gaps.set(
-                    (loop, at), "unseen-sizes", at, why * (not gaps.has(self._facts_of.get(at)))
-                )
+                is_named = gaps.has(self._facts_of.get(at))
+                gaps.set((loop, at), "unseen-sizes", at, why * (not is_named))
 
 
 def _cause(sources: int) -> str:

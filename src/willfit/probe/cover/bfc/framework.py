@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from contextlib import nullcontext
 from typing import Any, Callable, ContextManager, Hashable
 
 from ...record.bfc.recorder import Recorder, run_model
-from ..clock import Clock, Sleepers
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
 from ..framework import FrameworkAdapter, Scout
-from ..trace.loop_tracer import LoopTracer
+from ..gauges import Gauges
+from ..job import JobState
+from ..shared import SharedState
+from ..trace.call_tracer import CallTracer
 from .ballast import BlockBallast
 
 
@@ -22,12 +23,12 @@ class BfcAdapter(FrameworkAdapter):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._session = recorder, recorder.session
         self.ballast = BlockBallast(self._session)
-        self.scout = Scout(ctypes.c_size_t.in_dll(self._session.library, "willfit_allocated"))
+        self.scout = Scout(Gauges(self._session))
         self.datasets = Datasets(self._session, self.holds_card_memory)
         self._feeds: weakref.WeakValueDictionary[Hashable, Feed] = weakref.WeakValueDictionary()
 
-    def start(self, clock: Clock, sleepers: Sleepers) -> None:
-        tracer = LoopTracer(self._session, self._recorder.steps, self, clock, sleepers)
+    def start(self, shared: SharedState) -> None:
+        tracer = CallTracer(JobState(self._session, self._recorder.steps, self, shared))
         self._recorder.on_request = tracer.requested
 
     def may_start(self) -> bool:

@@ -151,5 +151,5 @@ def look_through(
         for feed, rate in rates.items():
             for _ in range(rate):
                 feed.waiting.popleft()
-            feed.data.seconds += time.monotonic() - began
+            feed.data.time.looked(time.monotonic() - began)
     return most

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections import deque
 from typing import Any
 
 from ...runtime.callers import FRAMEWORKS, package_of
 from .paths import MISSING, attribute
 
 OWN, MODEL, UNKNOWN = "<own>", "<model>", "<unknown>"
+CONTAINERS = (list, tuple, dict, set, deque)
 # Their results follow from their arguments.
 PURE = {
     *("builtins", "math", "bisect", "itertools", "functools", "operator", "collections", "copy"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, Hashable, Iterable, Iterator
 
@@ -12,53 +11,32 @@ from ...runtime.frames import variables_of
 from ..predict.conditions import Condition
 from ..predict.formulas import Formula
 from .callees import is_array
-from .expressions import CallTerms, Expressions
+from .expressions import Expressions
+from .facts import CallTerms, StatementFacts
+from .history import StatementHistory
+from .names import (
+    feeds_itself,
+    function_of,
+    is_generator,
+    names_in,
+    parameters_of,
+    places_of,
+    scope_of,
+    targets_of,
+)
 from .paths import MISSING, evaluate, index_of, name_called, number, path_of
-from .sizes import Size, is_whole
+from .sizes import Size
 from .syntax import SCOPES, Statement
-from .terms import COUNT, DATA, OPAQUE, Term, holder
+from .terms import COUNT, DATA, MADE_UP, OPAQUE, Term, holder
 
 # The methods by which a loader or a framework uses an object where no line is followed.
 _RUN_UNSEEN = ("__getitem__", "__iter__", "__call__", "forward")
 _FINITE_TESTS = {"isnan", "isinf", "isfinite"}
 
 
-class StatementFacts:
-    """All that is known of one statement."""
-
-    def __init__(self, statement: Statement) -> None:
-        self.statement = statement
-        self.loops: set[Any] = set()  # in which it has run
-        self.tests: list[Term] = []
-        self.sizes: list[Size] = []
-        self.inputs: list[Term] = []  # of the models that it calls
-        self.calls: list[CallTerms] = []
-        self.read = Term()  # from the card
-        # Of the script's functions that it calls, by name. "" if one was called by another name.
-        self.returned: dict[str, Term] = defaultdict(lambda: Term(is_linear=True))
-        self.results: dict[str, Any] = {}  # what they last gave, by name, if it may be a size
-        self.items = Term()  # of a loop
-        self.counts_in: set[Any] = set()  # loops whose iterations leave its count changed
-        self.is_carried = False  # it changes what outlasts an iteration
-        self.predicted = {node: each for each in statement.formulas for node in each.tests()}
-        self.switches: list[tuple[Term, Term, ast.expr, bool]] = []  # each with its first truth
-        self.terms: list[Term] = []  # all that it computes
-        self.meetings = self.first_met_at = self.times = 0  # iterations; the first; in the latest
-        self.met_at: Hashable = None
-        self.assessed_in: Hashable = None
-        self.is_watched = False  # whether its jumps are
-        self.spoils = False  # whether a call of a model that runs it cannot be remembered
-
-    def note_result(self, function: str, value: Any) -> None:
-        """Only a size is kept, since a tensor must not be."""
-        is_first = self.results.get(function) is MISSING
-        self.results[function] = value if is_whole(value) else None
-        for size in self.sizes if is_first and not is_whole(value) else ():
-            size.matters &= name_called(size.node) != function
-
-
 class Dataflow:
-    def __init__(self) -> None:
+    def __init__(self, history: StatementHistory) -> None:
+        self._model_loops = history.model_loops
         self.program: str | None = None
         self.facts_of: dict[Statement, StatementFacts] = {}
         self.conditions: dict[Formula, dict[Condition | None, None]] = defaultdict(dict)
@@ -88,8 +66,8 @@ class Dataflow:
         elif isinstance(node, ast.For):
             items = holder(walker.term(node.iter))
             facts.tests.append(items)  # it may have none
-            is_generator = _is_generator(_function_of(facts.statement))
-            facts.items.only_in = None if is_generator else set()
+            in_generator = is_generator(function_of(facts.statement))
+            facts.items.only_in = None if in_generator else set()
             facts.items.sources = COUNT if _only_counts(node.iter) else DATA
             self.assign(node.target, Term([items, facts.items], is_linear=True), facts)
         elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and node.value:
@@ -132,7 +110,7 @@ class Dataflow:
     def variable(self, node: Any, statement: Statement, aspect: str = "") -> Term:
         """Attributes and entries go by name alone, since their owner may have many."""
         if isinstance(node, ast.Name):
-            return self._variables[_scope_of(node.id, statement), node.id, aspect]
+            return self._variables[scope_of(node.id, statement), node.id, aspect]
         if isinstance(node, ast.Attribute):
             return self._variables[node.attr, aspect]
         if not isinstance(node, (ast.Subscript, ast.Starred)):
@@ -163,7 +141,7 @@ class Dataflow:
         changes.parts.append(self._assignment(state, facts))
 
     def give_back(self, term: Term, facts: StatementFacts) -> None:
-        self._variables[_function_of(facts.statement)].parts.append(self._assignment(term, facts))
+        self._variables[function_of(facts.statement)].parts.append(self._assignment(term, facts))
 
     def _assignment(self, term: Term, facts: StatementFacts) -> Term:
         around = (self.facts_of.get(each) for each in (facts.statement, *facts.statement.around()))
@@ -178,20 +156,31 @@ class Dataflow:
             node = node.value
         if not isinstance(node, ast.Name):
             return True
-        function = _function_of(statement)
-        is_given = function is not None and node.id in _parameters(function.node)
-        is_local = function is not None and _scope_of(node.id, statement) is function
+        function = function_of(statement)
+        is_given = function is not None and node.id in parameters_of(function.node)
+        is_local = function is not None and scope_of(node.id, statement) is function
         is_changed_in_place = is_given and isinstance(statement.node, ast.Expr)
-        is_in_loop = any(each.is_model_loop for each in statement.loops)
-        return not is_local or is_changed_in_place or is_in_loop or _is_generator(function)
+        is_in_loop = not self._model_loops.isdisjoint(statement.loops)
+        return not is_local or is_changed_in_place or is_in_loop or is_generator(function)
 
     def note_loop(self, loop: Any, frame: FrameType) -> None:
-        loop.statement.is_model_loop = True
+        self._model_loops.add(loop.statement)
         if loop.statement.is_own:
             facts = self.read(loop.statement, frame)
             facts.items.only_in = {loop, *(facts.items.only_in or ())}
             facts.loops.add(loop)
             self.version += 1
+
+    def note_run_in(self, facts: StatementFacts, loops: list[Any]) -> None:
+        """The innermost loop comes last."""
+        if not facts.loops.issuperset(loops):
+            facts.loops.update(loops)
+            facts.first_met_at = loops[-1].iteration
+            self.version += 1
+
+    def note_made_up(self, facts: StatementFacts) -> None:
+        facts.read.sources = MADE_UP
+        self.version += 1
 
     def note_condition(self, formula: Formula, condition: Condition | None, is_news: bool) -> None:
         """None if the formula is met too often in one iteration to be followed."""
@@ -223,11 +212,11 @@ class Dataflow:
     def bind(self, caller: StatementFacts | None, first: Statement, frame: FrameType) -> None:
         """Ties a function's parameters and result to the statement that called it, if one did."""
         self._bound.add((caller, id(frame.f_code)))
-        function = _function_of(first)
+        function = function_of(first)
         if function is None:
             return
         self.version += 1
-        parameters = [name for name in _parameters(function.node) if name not in ("self", "cls")]
+        parameters = [name for name in parameters_of(function.node) if name not in ("self", "cls")]
         calls = caller.calls if caller else []
         # A module's `forward` is not called by that name, so it may be any call in the statement.
         own_name = frame.f_code.co_name * any(call.name == frame.f_code.co_name for call in calls)
@@ -249,7 +238,7 @@ class Dataflow:
         """Keywords that pass through a `**` are entries, and so are followed by name."""
         spread, rest = [plain for plain, _ in call.spread], function.node.args.kwarg
         for index, name in enumerate(parameters):
-            parts = call.given[_places_of(name, index, function.node.args)] + spread
+            parts = call.given[places_of(name, index, function.node.args)] + spread
             parts += [self.entry(name)] * bool(spread)
             yield (
                 self._variables[function, name, ""],
@@ -269,7 +258,7 @@ class Dataflow:
                 for name in names_in(target):
                     self.variable(name, statement).parts.append(cause)
             if isinstance(statement.node, ast.Return):
-                self._variables[_function_of(statement)].parts.append(cause)
+                self._variables[function_of(statement)].parts.append(cause)
 
     def unpredicted(self, formula: Formula, operands: dict[Any, Term]) -> list[Term] | None:
         conditions = [each for each in self.conditions[formula] if each]
@@ -297,27 +286,6 @@ def _is_flag_or_table(value: Any) -> bool:
     )
 
 
-def targets_of(node: Any) -> list[Any]:
-    return getattr(node, "targets", None) or ([node.target] if hasattr(node, "target") else [])
-
-
-def names_in(target: Any) -> Iterator[Any]:
-    for part in getattr(target, "elts", [target]):
-        yield from [part] if part is target else names_in(part)
-
-
-def feeds_itself(node: Any, target: Any) -> bool:
-    reads = {path_of(part) for part in ast.walk(node.value)} - {None}
-    return isinstance(node, ast.AugAssign) or path_of(target) in reads
-
-
-def _places_of(name: str, index: int, parameters: ast.arguments) -> slice:
-    """Among the arguments that are given by position."""
-    if parameters.vararg and name == parameters.vararg.arg:
-        return slice(index, None)
-    return slice(index, index + any(name == each.arg for each in parameters.args))
-
-
 def _is_if(facts: StatementFacts) -> bool:
     return isinstance(facts.statement.node, ast.If) or hasattr(facts.statement.node, "cases")
 
@@ -325,33 +293,3 @@ def _is_if(facts: StatementFacts) -> bool:
 def _only_counts(node: Any) -> bool:
     name = getattr(getattr(node, "func", None), "id", "")
     return name in ("range", "trange") or (name == "tqdm" and any(map(_only_counts, node.args)))
-
-
-def _function_of(statement: Statement) -> Statement | None:
-    return next((each for each in statement.around() if isinstance(each.node, SCOPES)), None)
-
-
-@lru_cache(maxsize=None)
-def _is_generator(function: Statement | None) -> bool:
-    nodes = ast.walk(function.node) if function else ()
-    return any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes)
-
-
-def _parameters(node: Any) -> list[str]:
-    parts = getattr(node, "args", None)
-    found = [*parts.args, parts.vararg, *parts.kwonlyargs, parts.kwarg] if parts else []
-    return [each.arg for each in found if each]
-
-
-def _scope_of(name: str, statement: Statement) -> Hashable:
-    scopes = (each for each in statement.around() if isinstance(each.node, SCOPES))
-    return next((each for each in scopes if name in _locals(each)), statement.file)
-
-
-@lru_cache(maxsize=None)
-def _locals(function: Statement) -> set[str]:
-    inside = list(function.inside())
-    nodes = [node for each in inside for top in each.expressions for node in ast.walk(top)]
-    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    shared = (each.node for each in inside if isinstance(each.node, (ast.Global, ast.Nonlocal)))
-    return {*stored, *_parameters(function.node)} - {name for n in shared for name in n.names}

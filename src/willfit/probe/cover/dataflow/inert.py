@@ -6,7 +6,8 @@ import ast
 from typing import Any, Callable, Iterator
 
 from . import callees
-from .graph import Dataflow, names_in, targets_of
+from .graph import Dataflow
+from .names import names_in, targets_of
 from .paths import MISSING, name_called, path_of
 from .syntax import SCOPES, Statement
 from .terms import Term, reaches

@@ -47,10 +47,6 @@ def name_called(node: ast.AST) -> str:
     return str(getattr(function, "id", getattr(function, "attr", "")))
 
 
-def last_name(path: Path) -> Any:
-    return path.steps[-1][1] if path.steps else path.root
-
-
 def index_of(node: ast.Subscript) -> Any:
     index: Any = node.slice
     return index.value if type(index).__name__ == "Index" else index  # Python 3.8

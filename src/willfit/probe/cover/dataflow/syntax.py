@@ -19,7 +19,7 @@ SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Statement:
-    """For a compound statement, its header alone."""
+    """For a compound statement, its header alone. It holds only what the file says."""
 
     def __init__(self, node: Any, parent: Statement | None, file: str, is_own: bool) -> None:
         self.node, self.parent, self.is_own = node, parent, is_own
@@ -38,7 +38,7 @@ class Statement:
         cases = [case.pattern.lineno for case in getattr(node, "cases", ())]
         self.lines = [*range(self.line, last + 1), *cases]
         self.header = range(self.line, last + 1)
-        self.opens_body = self.has_run = self.was_tried = self.is_model_loop = False
+        self.opens_body = False
 
     @property
     def where(self) -> str:

@@ -80,6 +80,19 @@ def holder(term: Term) -> Term:
     return outer
 
 
+def structure_of(term: Term, asked: int) -> Term:
+    """Whether something is there, which does not change from one batch to the next."""
+    outer = Term([term])
+    outer.asks, outer.passes = asked, ALL & ~DATA
+    return outer
+
+
+def only_selections(term: Term) -> Term:
+    outer = Term([term])
+    outer.passes = SELECTED
+    return outer
+
+
 def reaches(terms: Iterable[Term], wanted: set[Term]) -> bool:
     pending, seen = list(terms), set()
     while pending:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Callable, Hashable
+from typing import TYPE_CHECKING, Any, Callable, Hashable, ItemsView, Iterable
 
 from ...runtime.frames import variables_of
 from ..data.items import any_part
@@ -64,6 +64,30 @@ class ScriptCounter:
 
     def keeps(self, holds_card_memory: Callable[[Any], bool]) -> bool:
         return bool(self._use(_keeps, holds_card_memory))
+
+
+class ScriptCounters:
+    """Those that the script's statements have counted up, by name."""
+
+    def __init__(self) -> None:
+        self._counters: dict[Hashable, ScriptCounter] = {}
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._counters
+
+    def items(self) -> ItemsView[Hashable, ScriptCounter]:
+        return self._counters.items()
+
+    def meet(self, name: Hashable, counter: ScriptCounter, times: int) -> None:
+        counter.meetings = self._counters.get(name, counter).meetings + times
+        self._counters[name] = counter
+
+    def drop(self, names: Iterable[Hashable]) -> None:
+        for name in names:
+            self._counters.pop(name, None)
+
+    def clear(self) -> None:
+        self._counters.clear()
 
 
 def _read(holder: Any, step: tuple[str, Any]) -> Any:

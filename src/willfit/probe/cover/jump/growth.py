@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
+from ..thresholds import HOPELESS_BYTES
 from .ballast import Ballast, Padding
 
 _RISES_TO_KNOW = 3
@@ -13,7 +14,6 @@ _CALM_TO_TRUST = 24  # iterations without a rise, after which the last was no gr
 # Growth comes up to the card's size in short jumps, to find the step at which it is full.
 _NEARLY_FULL, _OVERFULL, _STRIDE = 0.9, 1.01, 0.004
 _NEGLIGIBLE = 0.002  # of the card
-_HOPELESS = 1 << 40
 
 
 class Level(NamedTuple):
@@ -117,7 +117,7 @@ class MemoryGrowth:
             self._kept = {}
             return count * (rate * count < _NEGLIGIBLE * room)
         if peak > _OVERFULL * room:
-            return min(count, int(max(0, _HOPELESS - peak) / rate))
+            return min(count, int(max(0, HOPELESS_BYTES - peak) / rate))
         return min(count, int(max(_NEARLY_FULL * room - peak, _STRIDE * room) / rate))
 
     def _find_what_is_kept(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 
 from ...runtime.session import Session
-from ..loop import Loop
+from ..loops.loop import Loop
 
 # Of the time limit: for iterations that something in doubt makes worth running, if they can all be
 # run in that time; and if they cannot.
@@ -36,21 +36,19 @@ class Pace:
 
         `if_scouted` is the least that an iteration could then take.
         """
-        session, cost = self._session, loop.cost
+        session, cost = self._session, loop.timing.cost
         share = _SHARE_IF_HOPELESS if is_too_large else _SHARE_IN_DOUBT
         budget = session.timeout * share if is_in_doubt else session.patience
         left, needed = budget - self._spent[is_in_doubt], ahead * cost
-        if is_in_doubt and loop.parent and loop.parent.left:
-            needed += min(loop.parent.left, _EPOCHS_ENTERED) * (ahead + 1) * cost
+        if is_in_doubt and loop.parent and loop.parent.progress.left:
+            needed += min(loop.parent.progress.left, _EPOCHS_ENTERED) * (ahead + 1) * cost
         is_worth_a_look = is_in_doubt and self.has_time_to_look and not is_too_large
         is_cheap = (
-            needed <= left
-            and loop.landed_at < loop.run_began
-            and (is_in_doubt or not loop.has_jumped)
+            needed <= left and not loop.has_landed_in_run and (is_in_doubt or not loop.has_jumped)
         )
         if is_cheap or is_worth_a_look or needed < session.patience / 100:
             count = max(
-                1, min(ahead, int(_SECONDS_BETWEEN_LOOKS / cost), loop.iteration - loop.skipped)
+                1, min(ahead, int(_SECONDS_BETWEEN_LOOKS / cost), loop.progress.not_skipped)
             )
             self._spent[is_in_doubt] += count * cost
             return count
@@ -61,7 +59,7 @@ class Pace:
     def stride(self, loop: Loop, ahead: int, is_in_doubt: bool) -> int:
         """A long jump lands here and there on its way, to see that the sizes are still the same."""
         affordable = (1 + 4 * is_in_doubt) * max(self._session.patience, 0.5) / 2
-        most = min(affordable / loop.cost, _MOST_LANDINGS * (1 + 3 * is_in_doubt))
+        most = min(affordable / loop.timing.cost, _MOST_LANDINGS * (1 + 3 * is_in_doubt))
         landings = self._landings[loop] = self._landings.get(loop, 0) + 1
         if landings > most:
             return ahead
@@ -71,9 +69,9 @@ class Pace:
         self._seconds_jumped += self._seconds_of(loop, count)
 
     def could_run_all(self, loops: list[Loop]) -> bool:
-        rest = sum(self._seconds_of(loop, loop.left or 0) for loop in loops)
+        rest = sum(self._seconds_of(loop, loop.progress.left or 0) for loop in loops)
         return self._seconds_jumped + rest < self._session.timeout * _SHARE_IN_DOUBT
 
     def _seconds_of(self, loop: Loop, count: int) -> float:
         inside = (self._seconds_of(c, loop.inner_iterations(c, count)) for c in loop.children)
-        return max(count * loop.cost, sum(inside))
+        return max(count * loop.timing.cost, sum(inside))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Callable, List
 
 if TYPE_CHECKING:
     from ...ranks.link import Link
-    from ..loop import Loop
+    from ..loops.loop import Loop
 
 # Given a topic and some numbers, it returns the least of each among the ranks.
 Agree = Callable[..., List[int]]

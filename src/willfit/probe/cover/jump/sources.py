@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from types import FrameType
-from typing import Hashable, Iterator, NamedTuple, Union
+from typing import Any, Hashable, Iterator, NamedTuple, Union
 
 from ...record.steps import Steps
 from ...runtime.frames import replace_loop_iterator
@@ -12,13 +12,12 @@ from ...runtime.session import Session
 from ..data.feeds import Feed, look_through
 from ..data.generators import GeneratorFeed
 from ..framework import FrameworkAdapter
-from ..loop import Loop
+from ..loops.loop import Loop
 from ..predict.trends import Trend
 from .iterators import LoopIterator
 from .peers import Agree
 
 ItemSource = Union[LoopIterator, Feed]
-_REFILLS_TO_IGNORE = 4
 _SITUATIONS_TO_FILL = 64  # the regimes of so many iterations ahead get the largest batch
 
 
@@ -26,37 +25,49 @@ class SourceUse(NamedTuple):
     name: Hashable
     source: ItemSource
     trend: Trend
-    goes_round: bool  # it is refilled again and again, and that changes nothing
+    goes_round: bool
 
 
 class ItemSources:
     def __init__(self, session: Session, steps: Steps, framework: FrameworkAdapter) -> None:
         self._session, self._steps, self._framework = session, steps, framework
-        self.held: dict[Hashable, ItemSource] = {}  # the iterators of `for` loops
+        self._held: dict[Hashable, ItemSource] = {}  # the iterators of `for` loops
         self._watched: set[Hashable] = set()
 
+    def hold(self, name: Hashable, iterator: Any) -> ItemSource | None:
+        """Returns the one that it displaces. Loaders are the framework's to keep track of."""
+        if iterator is None or self._framework.is_loader(iterator):
+            return None
+        displaced, self._held[name] = self._held.get(name), LoopIterator(iterator)
+        return displaced
+
+    def release(self, name: Hashable, displaced: ItemSource | None) -> None:
+        is_on_record = self._held.pop(name, None) is not None
+        if displaced is not None and is_on_record:
+            self._held[name] = displaced
+
+    def clear(self) -> None:
+        self._held.clear()
+
+    def note_item(self, name: Hashable) -> None:
+        """A feed counts its own."""
+        source = self._held.get(name)
+        if isinstance(source, LoopIterator):
+            source.given += 1
+
     def sample(self, loop: Loop) -> list[SourceUse]:
-        used = []
-        for name, source in {**self.held, **self._framework.loaders()}.items():
-            last, given = loop.positions.get(name), source.given
-            loop.positions[name] = given
-            if last is not None and given < last:
-                # If a second refill changes no count, such as of epochs, then none will.
-                is_quiet = loop.refills[name] and not loop.is_surprised
-                loop.refills[name] += _REFILLS_TO_IGNORE if is_quiet else 1
-            trend = loop.trends.setdefault(("source", name), Trend())
-            trend.observe(loop.iteration, given)
+        used, positions = [], loop.positions
+        for name, source in {**self._held, **self._framework.loaders()}.items():
+            last, given = positions.last(name), source.given
+            trend = positions.observe(name, loop.iteration, given, loop.is_surprised)
             if trend.slope > 0 or (last is not None and given != last):
-                used.append(
-                    SourceUse(name, source, trend, loop.refills[name] >= _REFILLS_TO_IGNORE)
-                )
+                used.append(SourceUse(name, source, trend, positions.goes_round(name)))
             if isinstance(source, Feed) and source.can_look and given != last:
                 # At the first reading, an outer loop may have drawn.
-                loop.fingerprints.has_varied_data |= source.data.varies and last is not None
+                if source.data.varies and last is not None:
+                    loop.fingerprints.note_varied_data()
                 if source.credit(loop, next(loop.situations_from(loop.iteration))):
-                    loop.fingerprints.excused = (
-                        2  # a batch may be run an iteration after it is drawn
-                    )
+                    loop.fingerprints.excuse()  # a batch may be run an iteration after it is drawn
         return used
 
     def watch_items(
@@ -66,17 +77,17 @@ class ItemSources:
 
         Returns whether it did, which puts `used` out of date.
         """
-        iterator, loaders = self.held.get(name), self._framework.loaders()
+        iterator, loaders = self._held.get(name), self._framework.loaders()
         if not isinstance(iterator, LoopIterator) or any(each.name in loaders for each in used):
             return False
         hidden = [part for part in iterator.hidden_parts() if not self._framework.is_loader(part)]
         # Whether it draws from a loader shows only at the second reading.
-        if not hidden or (loop.iteration <= loop.run_began and name not in self._watched):
+        if not hidden or (loop.progress.into_run <= 0 and name not in self._watched):
             return False
         data = self._framework.datasets.get(name, _title(hidden[0]))
         feed = GeneratorFeed(self._session, self._steps, data, iterator)
         replace_loop_iterator(frame, loop.statement.header, feed)
-        self.held[name] = feed
+        self._held[name] = feed
         self._watched.add(name)
         return True
 
@@ -87,7 +98,7 @@ def _title(iterator: object) -> str:
     return next((name for name in reversed(path) if not name.startswith(("__", "<"))), "a loop")
 
 
-def varied_feeds(used: list[SourceUse]) -> dict[Feed, int]:
+def _varied_feeds(used: list[SourceUse]) -> dict[Feed, int]:
     """With the batches that an iteration takes of each."""
     return {
         each.source: max(1, round(each.trend.slope))
@@ -143,7 +154,7 @@ def move_on(
         [count] = agree("pass", _until_largest_is_due(used, most, situations))
     for name, source, trend, goes_round in used if count else ():
         items = 0 if goes_round else round(trend.slope * count)
-        loop.positions[name] += items
+        loop.positions.move_on(name, items)
         if isinstance(source, LoopIterator) and source.places() != places[name]:
             source.given += items  # it lies inside a generator that was drawn from
         elif items and source not in feeds:
@@ -153,7 +164,7 @@ def move_on(
 
 def _until_largest_is_due(used: list[SourceUse], most: int, situations: Iterator[Hashable]) -> int:
     """Undrawn batches may be as large as any, so each regime must have had the largest."""
-    feeds = varied_feeds(used)
+    feeds = _varied_feeds(used)
     ahead = itertools.islice(situations, min(most, _SITUATIONS_TO_FILL) if feeds else 0)
     for count, situation in enumerate(ahead):
         if any(feed.give_largest(rate, situation) for feed, rate in feeds.items()):

@@ -8,7 +8,9 @@ from types import FrameType
 from typing import Any
 
 from ...runtime.frames import Choice, choices_in, variables_of
-from ..dataflow.graph import Dataflow, StatementFacts
+from ..dataflow.facts import StatementFacts
+from ..dataflow.graph import Dataflow
+from ..dataflow.history import StatementHistory
 from ..dataflow.host_only import stays_on_host
 from ..dataflow.inert import assigned_by, is_inert, sides_of, whole_of
 from ..dataflow.paths import evaluate
@@ -17,8 +19,8 @@ from ..dataflow.terms import MADE_UP, SELECTED, Term, reaches, sources_of
 
 
 class Branch:
-    def __init__(self, facts: StatementFacts, frame: FrameType) -> None:
-        self.facts, self.statement = facts, facts.statement
+    def __init__(self, facts: StatementFacts, frame: FrameType, history: StatementHistory) -> None:
+        self.facts, self.statement, self._history = facts, facts.statement, history
         choices = choices_in(frame.f_code).items()
         self.choices = {at: each for at, each in choices if each.line in self.statement.lines}
         self.taken: set[tuple[int, bool]] = set()  # a jump's offset, and its way
@@ -38,7 +40,8 @@ class Branch:
 
     @property
     def unrun(self) -> list[list[Statement]]:
-        return [side for side in self.missed if not any(s.has_run or s.was_tried for s in side)]
+        ran, tried = self._history.ran, self._history.tried
+        return [side for side in self.missed if ran.isdisjoint(side) and tried.isdisjoint(side)]
 
     @property
     def has_untaken_way(self) -> bool:
@@ -52,6 +55,9 @@ class Branch:
     def is_taken(self) -> bool:
         """By the job itself, since it was tried."""
         return bool(self.tried) and self.tried <= self.taken
+
+    def note_tried(self, met: list[Statement]) -> None:
+        self._history.tried.update(each for side in self.missed for each in side if each in met)
 
     def way_to_unrun(self, choice: Choice) -> bool | None:
         lines = {line for side in self.unrun for each in side for line in each.lines}
@@ -74,10 +80,10 @@ class Branch:
         return self.is_on_host and not reaches(sizes + inputs, set().union(*assigned))
 
     def assess(self, dataflow: Dataflow, frame: FrameType) -> None:
-        statement, is_simple = self.statement, not self.statement.children
+        statement, is_simple, ran = self.statement, not self.statement.children, self._history.ran
         sides = sides_of(statement) if not is_simple or not self.choices else []
         on_its_line = [side for side in sides if side[0].line == statement.line]
-        unrun = [s for s in sides if s not in on_its_line and not any(each.has_run for each in s)]
+        unrun = [s for s in sides if s not in on_its_line and ran.isdisjoint(s)]
         with variables_of(frame) as names:
             value = partial(evaluate, frame=frame, names=names)
 
@@ -89,8 +95,8 @@ class Branch:
             self.is_on_host = bool(whole) and stays_on_host(whole, value, dataflow.program)
             self.needs_every_way = any(map(works, [[statement]] if is_simple else on_its_line))
         if isinstance(statement.node, ast.If):  # then not to take a side may set a size
-            sizes = [s.term for r in dataflow.facts_of.values() for s in r.sizes if s.matters]
-            assigned = (assigned_by(s, dataflow) for s in statement.inside() if s.has_run)
+            sizes = [s.term for f in dataflow.facts_of.values() for s in f.sizes if s.matters]
+            assigned = (assigned_by(s, dataflow) for s in statement.inside() if s in ran)
             self.needs_every_way |= reaches(sizes, set().union(*assigned))
         if unrun and not self._has_unsettled:
             self._has_unsettled = True

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ...runtime.process import let_autograd_finish, uncaught_error
 from ...runtime.session import Session
+from ..gauges import Gauges
 from .lone_thread import do_without_other_threads
 
 _RESULT_BYTES, _JOURNAL_BYTES = 1 << 20, 1 << 30
@@ -35,8 +36,8 @@ class SideTrial:
         self._session = session
         self._seconds = _LEAST_SECONDS + int(session.timeout * _SHARE_OF_TIMEOUT) * has_card
         self._memory = mmap.mmap(-1, _JOURNAL_BYTES, flags=mmap.MAP_SHARED | _MAP_NORESERVE)
-        self._peak = ctypes.c_size_t.in_dll(session.library, "willfit_peak_allocated")
-        self._level = ctypes.c_size_t.in_dll(session.library, "willfit_allocated").value
+        gauges = Gauges(session)
+        self._peak, self._level = gauges.peak, gauges.allocated.value
         self.lines: list[tuple[str, int]] = []
 
     def run(self) -> SideTrialResult | None:

@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import re
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Hashable, Iterator
+from typing import Any, Hashable, Iterator, Mapping
 
 from ...runtime import tracing
 from ...runtime.callers import script_frames
 from ...runtime.frames import variables_of
 from ..data.items import shapes_in
+from ..dataflow.facts import StatementFacts
 from ..dataflow.inert import assigned_by, whole_of
 from ..dataflow.syntax import Statement
 from ..dataflow.terms import reaches
+from ..job import JobState
+from ..thresholds import HARMFULLY, HOPELESS_BYTES
 from ..trace.frame_tracer import FrameTracer
+from ..unseen_sizes import UnseenSizes
+from .branch import Branch
 from .fork import SideTrial, SideTrialResult
-
-if TYPE_CHECKING:
-    from ..trace.loop_tracer import LoopTracer
-    from .branch import Branch
 
 _ITERATIONS_AFTER = 2  # a side may only set a flag for the next step
 _MOST_ROUNDS = 12
-_HOPELESS = 1 << 40
 _NEEDS_THE_CARD = "came to new work on the card, which only PyTorch can do in a fork"
 _BLIND = re.compile(rb'^\["(unknown-shape"|unsupported", ?"(?!nvml))', re.M)
 
 
 class SideTrials:
-    def __init__(self, tracer: LoopTracer) -> None:
-        self._tracer, self._session = tracer, tracer.session
-        self._peak = ctypes.c_size_t.in_dll(self._session.library, "willfit_peak_allocated")
+    def __init__(
+        self, job: JobState, unseen_sizes: UnseenSizes, branches: Mapping[StatementFacts, Branch]
+    ) -> None:
+        self._job, self._session, self._peak = job, job.session, job.gauges.peak
+        self._unseen_sizes, self._branches = unseen_sizes, branches
         self._trial: SideTrial | None = None  # in the fork alone
         self._branch: Branch | None = None
         self._side: Any = None
@@ -41,7 +42,7 @@ class SideTrials:
         self._met: list[Statement] = []
         self._iterations = self._rounds = self._novelties = self._datasets_in_doubt = 0
         self.highest_sure = 0  # the peak of those that count whatever else is run
-        self.leaps: list[float] = []  # of the clock, one before each iteration
+        self._leaps: list[float] = []
 
     @property
     def is_inside(self) -> bool:
@@ -51,26 +52,25 @@ class SideTrials:
         self, at: Statement, branch: Branch | None = None, side: Any = None, code: str = ""
     ) -> SideTrialResult | None:
         """Returns None in the fork."""
-        tracer, trial = self._tracer, SideTrial(self._session, self._tracer.framework.can_fork)
-        tracer.scout.wake()
+        job, trial = self._job, SideTrial(self._session, self._job.framework.can_fork)
+        job.scout.wake()
         result = trial.run()
         if result is None:
-            tracer.scout.is_possible = False
-            tracer.scout.forget()
+            job.scout.give_up()
             self._trial, self._branch, self._side = trial, branch, side
             self._inside = (
                 {each for s in branch.missed for each in whole_of(s)} if branch else set()
             )
             self._inside |= {at} if branch and branch.needs_every_way else set()
-            self._novelties = tracer.novelties
-            self._datasets_in_doubt = tracer.framework.datasets.in_doubt()
+            self._novelties = job.loops.novelties
+            self._datasets_in_doubt = job.framework.datasets.in_doubt()
             self._session.on_leaving = trial.end
             self._session.on_eager_work = self._end_at_eager_work
-            tracer.framework.enter_trial()
+            job.framework.enter_trial()
             return None
         if branch is None or branch.sources(None):
             self.highest_sure = max(self.highest_sure, result.peak)
-        if result.peak > self._peak.value * 1.01:
+        if result.peak > self._peak.value * HARMFULLY:
             first = json.dumps(["trial", at.where, code or at.code, result.peak]).encode()
             lines = b"\n".join([first, trial.journal() + b'["trial-ends"]', b""])
             self._session.library.willfit_journal(lines)
@@ -78,24 +78,28 @@ class SideTrials:
             return result._replace(problem="met a call or a size that the virtual card cannot know")
         return result
 
+    def plan_leaps(self, seconds: list[float]) -> None:
+        """Of the clock, one before each of the next iterations."""
+        self._leaps = seconds
+
     def steers(self, branch: Branch, other: tuple[int, bool], wanted: bool | None) -> bool:
         """Into the side again, and into whatever else it finds that the job might do."""
         if branch is self._branch and other == self._side and self._is_repeated():
-            if self._trial and (self._rounds == _MOST_ROUNDS or self._peak.value > _HOPELESS):
+            if self._trial and (self._rounds == _MOST_ROUNDS or self._peak.value > HOPELESS_BYTES):
                 self._trial.end("needed more each time that it was taken")
             self._rounds, self._iterations = self._rounds + 1, 0
-            self._novelties = self._tracer.novelties
-            for loop, _ in self._tracer.running:
-                loop.next_try = loop.iteration + 1
+            self._novelties = self._job.loops.novelties
+            for loop in self._job.loops.running:
+                loop.put_off_jump(1)
             return True
         is_here = branch is self._branch and not self._iterations
         return (is_here or branch.statement in self._met) and branch.is_due and other[1] == wanted
 
     def _is_repeated(self) -> bool:
         """A side that doubles a length, say, must be taken until that changes nothing."""
-        all_facts = map(self._tracer.dataflow.facts_of.get, self._met)
+        all_facts = map(self._job.dataflow.facts_of.get, self._met)
         builds_up = any(each and each.is_carried for each in all_facts)
-        return builds_up and self._tracer.novelties > self._novelties
+        return builds_up and self._job.loops.novelties > self._novelties
 
     def _is_in_side(self) -> bool:
         frames = (tracing.listener_of(frame, FrameTracer) for frame in script_frames())
@@ -112,14 +116,14 @@ class SideTrials:
             self._trial.end(f"failed at line {statement.line}")
 
     def iteration_begins(self) -> None:
-        tracer = self._tracer
+        job = self._job
         if self._trial is None or self._is_in_side():
             return
-        if self.leaps:
-            tracer.clock.leap(self.leaps.pop(0))
+        if self._leaps:
+            job.clock.leap(self._leaps.pop(0))
             return
         self._iterations += 1
-        for loop, _ in tracer.running if self._iterations <= _ITERATIONS_AFTER else ():
+        for loop in job.loops.running if self._iterations <= _ITERATIONS_AFTER else ():
             loop.regimes.forget_visits()  # so that a jump stops where the side comes up again
         if self._iterations > _ITERATIONS_AFTER and not self._is_repeated():
             self._trial.end(self._problem())
@@ -129,25 +133,25 @@ class SideTrials:
 
         It is harmless if the job has made that very call, and no size waits to show later.
         """
-        if self._tracer.framework.can_fork:
+        if self._job.framework.can_fork:
             return
         with variables_of(call) as names:
             key = (*statements, *_shapes_given([names["arguments"], names["keywords"]]))
         if self._trial:
-            is_known = key in self._calls and not self.leaps and not self._sets_a_size()
+            is_known = key in self._calls and not self._leaps and not self._sets_a_size()
             self._trial.end("" if is_known else _NEEDS_THE_CARD)
         self._calls.add(key)
 
     def _end_at_eager_work(self) -> None:
         assert self._trial
-        dataflow = self._tracer.dataflow
+        dataflow = self._job.dataflow
         assigned = set().union(*(assigned_by(each, dataflow) for each in self._met))
-        matters = self._is_in_side() or self.leaps or reaches(dataflow.worked_on, assigned)
+        matters = self._is_in_side() or self._leaps or reaches(dataflow.worked_on, assigned)
         self._trial.end(_NEEDS_THE_CARD if matters else "")
 
     def _sets_a_size(self) -> bool:
-        dataflow = self._tracer.dataflow
-        all_facts = [r for statement, r in dataflow.facts_of.items() if statement not in self._met]
+        dataflow = self._job.dataflow
+        all_facts = [facts for at, facts in dataflow.facts_of.items() if at not in self._met]
         sizes = [s.term for each in all_facts for s in each.sizes if s.matters and not s.moves]
         return reaches(sizes, set().union(*(assigned_by(each, dataflow) for each in self._met)))
 
@@ -156,12 +160,12 @@ class SideTrials:
             self._trial.end(f"met a fault of willfit's: {error.strip().splitlines()[-1]}")
 
     def _problem(self) -> str:
-        loops = [loop for loop in self._tracer.loops.values() if loop.statement in self._met]
-        if any(loop.has_jumped and self._tracer.unseen_sizes.may_be_in(loop) for loop in loops):
+        loops = [loop for loop in self._job.loops.all_known() if loop.statement in self._met]
+        if any(loop.has_jumped and self._unseen_sizes.may_be_in(loop) for loop in loops):
             return "had no time for every size in its loop"
-        if self._tracer.framework.datasets.in_doubt() > self._datasets_in_doubt:
+        if self._job.framework.datasets.in_doubt() > self._datasets_in_doubt:
             return "had no time for all of its data"
-        branches = self._tracer.sides.branches.values()
+        branches = self._branches.values()
         left = [b.statement for b in branches if b.statement in self._met and b.is_due and b.unrun]
         return f"left a branch at line {left[0].line} untaken" if left else ""
 

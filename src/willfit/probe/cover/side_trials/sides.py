@@ -6,39 +6,44 @@ Such a side is inert, or is tried in a fork, or is named in the report.
 from __future__ import annotations
 
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import Callable
 
 from ...runtime.frames import Choice, replace_stack_entry, stack_entry
-from ..dataflow.graph import StatementFacts
+from ..dataflow.facts import StatementFacts
 from ..dataflow.syntax import statements_of
 from ..dataflow.terms import BY_STEP, MADE_UP
-from ..fingerprints import NOTABLY
-from ..trace.own_statements import assess
+from ..job import Guarded, JobState
+from ..loops.loop import Loop
+from ..thresholds import HARMFULLY, NOTABLY
 from .branch import Branch
+from .runner import SideTrials
 
-if TYPE_CHECKING:
-    from ..loop import Loop
-    from ..trace.loop_tracer import LoopTracer
-
+Assess = Callable[[StatementFacts, FrameType], None]
 _MOST_TRIALS = 6  # of one statement, as the job changes
 
 
 class Sides:
-    def __init__(self, tracer: LoopTracer) -> None:
-        self._tracer, self._dataflow = tracer, tracer.dataflow
-        self.branches: dict[StatementFacts, Branch] = {}
+    def __init__(
+        self,
+        job: JobState,
+        trials: SideTrials,
+        branches: dict[StatementFacts, Branch],
+        guarded: Guarded,
+    ) -> None:
+        self._job, self._dataflow, self._gauges = job, job.dataflow, job.gauges
+        self._trials, self._branches, self._guarded = trials, branches, guarded
 
     def assess(self, facts: StatementFacts, frame: FrameType) -> None:
-        if facts not in self.branches:
-            self.branches[facts] = Branch(facts, frame)
-        branch, loops = self.branches[facts], [loop for loop, _ in self._tracer.running]
+        if facts not in self._branches:
+            self._branches[facts] = Branch(facts, frame, self._job.history)
+        branch, loops = self._branches[facts], self._job.loops.running[:]
         branch.is_due = may_change = bool(branch.sources(None))
-        for loop in loops if self._tracer.session.jumps else ():
+        for loop in loops if self._job.session.jumps else ():
             if branch.sources(loop) & BY_STEP:
                 # Until then, its operands' course is not known. A rare regime is run only twice.
                 has_waited = facts.meetings > 2 or loops[-1].iteration > facts.first_met_at + 2
-                has_waited |= self._tracer.trials.is_inside
-                branch.is_due |= has_waited and loop.may_be_long
+                has_waited |= self._trials.is_inside
+                branch.is_due |= has_waited and loop.progress.may_be_long
                 may_change = True
         if may_change:
             branch.assess(self._dataflow, frame)
@@ -47,12 +52,13 @@ class Sides:
 
     def _is_stale(self, branch: Branch) -> bool:
         """A side that did no harm may do some on top of what the job has since kept."""
-        highest = max(self._tracer.peak.value, branch.level + branch.rise)
-        is_higher = branch.tried and self._tracer.scout.level() + branch.rise > highest * NOTABLY
+        highest = max(self._gauges.peak.value, branch.level + branch.rise)
+        is_higher = branch.tried and self._job.scout.level() + branch.rise > highest * NOTABLY
         return bool(is_higher) and not branch.is_taken and branch.trials < _MOST_TRIALS
 
-    def at_instruction(self, facts: StatementFacts, frame: FrameType) -> None:
-        branch = self.branches.get(facts)
+    def at_instruction(self, facts: StatementFacts, frame: FrameType, assess: Assess) -> None:
+        """`assess` brings all that is known of a statement up to date."""
+        branch = self._branches.get(facts)
         choice = branch.choices.get(frame.f_lasti) if branch else None
         if branch is None or choice is None:
             return
@@ -63,18 +69,20 @@ class Sides:
             return  # the script is about to find that out
         del entry
         is_known = (frame.f_lasti, way) in branch.taken and not (branch.is_due and branch.is_open)
-        is_known &= not (self._tracer.trials.is_inside or self._is_stale(branch))
-        if not is_known and self._tracer.guarded(self._choose, branch, frame, choice, way):
+        is_known &= not (self._trials.is_inside or self._is_stale(branch))
+        if not is_known and self._guarded(self._choose, branch, frame, choice, way, assess):
             replace_stack_entry(frame, choice.depth, None if way and choice.tests_none else not way)
         elif not (choice.tests_none or choice.keeps_entry):  # or a tensor would be read twice
             replace_stack_entry(frame, choice.depth, way)
 
-    def _choose(self, branch: Branch, frame: FrameType, choice: Choice, way: bool) -> bool:
+    def _choose(
+        self, branch: Branch, frame: FrameType, choice: Choice, way: bool, assess: Assess
+    ) -> bool:
         """Returns whether to go the other way, which only a trial does."""
-        tracer, other = self._tracer, (frame.f_lasti, not way)
-        assess(tracer, branch.facts, frame)  # it may just have read a made-up value
-        if tracer.trials.is_inside:
-            return tracer.trials.steers(branch, other, branch.way_to_unrun(choice))
+        other = frame.f_lasti, not way
+        assess(branch.facts, frame)  # it may just have read a made-up value
+        if self._trials.is_inside:
+            return self._trials.steers(branch, other, branch.way_to_unrun(choice))
         branch.taken.add((frame.f_lasti, way))
         if not (
             branch.calls_for(choice, other) or (other in branch.tried and self._is_stale(branch))
@@ -82,18 +90,17 @@ class Sides:
             return False
         branch.tried.add(other)
         branch.trials += 1
-        result = tracer.trials.run(branch.statement, branch, other)
+        result = self._trials.run(branch.statement, branch, other)
         if result is None:
             return True
         met = [statements_of(file, True)[line] for file, line in result.lines]
         self._dataflow.unsettle(met, branch.guard)
         is_forgiven = result.problem.startswith("failed") and branch.may_fail(self._dataflow)
-        for each in (each for side in branch.missed for each in side):
-            each.was_tried |= each in met
+        branch.note_tried(met)
         branch.problem = result.problem * (not is_forgiven) or branch.problem
         if result.rise > branch.rise or result.peak > branch.level + branch.rise:
-            branch.level, branch.rise = tracer.allocated.value, result.rise
-        branch.is_harmful |= result.peak > tracer.peak.value * 1.01
+            branch.level, branch.rise = self._gauges.allocated.value, result.rise
+        branch.is_harmful |= result.peak > self._gauges.peak.value * HARMFULLY
         self._report(branch)
         return False
 
@@ -101,17 +108,17 @@ class Sides:
         """Whether it would be worth running the loop, to see if some side is ever taken."""
         return any(
             each.facts.meetings > 1 and each.sources(loop) & BY_STEP
-            for each in self.branches.values()
+            for each in self._branches.values()
             if not each.is_taken and (each.is_harmful or each.problem or each.is_open)
         )
 
     def report(self) -> None:
-        for branch in self.branches.values():
-            if branch.tried or branch.is_open or self._tracer.gaps.has(branch):
+        for branch in self._branches.values():
+            if branch.tried or branch.is_open or self._job.gaps.has(branch):
                 self._report(branch)
 
     def _report(self, branch: Branch) -> None:
-        gaps, sources = self._tracer.gaps, branch.sources(None)
+        gaps, sources = self._job.gaps, branch.sources(None)
         for loop in branch.facts.loops if branch.facts.meetings > 1 else ():
             sources |= branch.sources(loop) if loop.has_jumped else 0
         why = "It could not be tried." * branch.is_open

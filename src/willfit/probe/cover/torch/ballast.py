@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from ...runtime.session import Session
+from ...values.torch.frees import Frees
+from ..gauges import Gauges
 from ..jump.ballast import Ballast
 
 _MOST_KEPT = 4096
@@ -17,13 +19,8 @@ _UNIT = 512  # to which the allocator rounds each request up
 class TensorBallast(Ballast):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        library = session.library
-        self._blocks = ctypes.c_size_t.in_dll(library, "willfit_blocks")
-        self._ring_length = ctypes.c_size_t.in_dll(library, "willfit_ring_length").value
-        self._ring = (ctypes.c_size_t * self._ring_length).in_dll(library, "willfit_freed")
-        self._frees = ctypes.c_size_t.in_dll(library, "willfit_frees")
-        self._made = ctypes.c_size_t.in_dll(library, "willfit_blocks_made")
-        self._frees_seen = 0
+        self._blocks, self._frees = Gauges(session).blocks, Frees(session)
+        self._made = ctypes.c_size_t.in_dll(session.library, "willfit_blocks_made")
         self._devices: dict[int, int] = {}  # of the blocks that were counted, by address
 
     def blocks(self) -> int:
@@ -46,6 +43,4 @@ class TensorBallast(Ballast):
         return torch.empty(size, dtype=torch.uint8, device=device)
 
     def _newly_freed(self) -> set[int]:
-        first, self._frees_seen = self._frees_seen, self._frees.value
-        positions = range(max(first, self._frees_seen - self._ring_length), self._frees_seen)
-        return {self._ring[position % self._ring_length] for position in positions}
+        return set(self._frees.take()[0])

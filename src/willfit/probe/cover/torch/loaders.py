@@ -37,7 +37,7 @@ class LoaderFeed(Feed):
             with suppress(TypeError, NotImplementedError):
                 self._round = iterator._sampler_iter = _Round(iterator, len(dataset))
         if not self.data.seen and self._length:
-            self.data.limits_in_code = _numbers_in_code(dataset).copy
+            self.data.lengths.note_limits(_numbers_in_code(dataset))
             if iterator._auto_collation and iterator._collate_fn is not default_collate:
                 self.data.samples_vary = _Samples(dataset).vary
 

@@ -33,8 +33,10 @@ def describe(value: Any) -> Hashable:
 class RememberedResult:
     """What a real call gave. `size` and `blocks` are what it left on the card."""
 
-    def __init__(self, module: Any, result: Any, inputs: Any, size: int, blocks: int) -> None:
-        self.module, self.requests = weakref.ref(module), 0
+    def __init__(
+        self, module: Any, result: Any, inputs: Any, size: int, blocks: int, requests: int
+    ) -> None:
+        self.module, self.requests = weakref.ref(module), requests
         leaves, self.structure = tree_flatten(result)
         self.leaves = list(map(describe, leaves))
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]

@@ -7,7 +7,6 @@ iterations that were run had there.
 from __future__ import annotations
 
 import _thread
-import ctypes
 import os
 import sys
 from time import monotonic
@@ -22,33 +21,56 @@ from ...record.torch.landmarks import BACKWARD_CALL
 from ...runtime.session import Session
 from ...values.torch.contents import Contents
 from ..framework import Scout
-from .remembered import DeferredWork, RememberedResult, UnknownCallError, describe
+from ..gauges import Gauges
+from .call_memory import CallMemory
+from .remembered import DeferredWork
 
 Module: Any = torch.nn.Module
 _call_module, _set_attribute = Module._call_impl, Module.__setattr__
 _SCOUTED_FOR_EACH_RUN = 10  # in seconds, so that what a model reads unseen shows in time
-_MOST_ANSWERS = 20_000
 _TOLERANCE, _TOLERANCE_OF_CARD = 0.005, 0.004  # of the peak; and of the card, for any peak
+
+
+class _Turns:
+    """Stretches of scouted iterations take turns with real ones."""
+
+    def __init__(self) -> None:
+        self._rest = 0  # the iterations still to be run before scouting
+        self._changed_at = self._seconds_run = 0.0
+
+    def iteration_begins(self) -> None:
+        self._rest -= 1
+
+    def rest(self, iterations: int) -> None:
+        self._rest = iterations
+
+    @property
+    def has_rested(self) -> bool:
+        return self._rest <= 0
+
+    def has_scouted_enough(self, now: float) -> bool:
+        return now - self._changed_at > max(0.5, _SCOUTED_FOR_EACH_RUN * self._seconds_run)
+
+    def scouting_begins(self, now: float) -> None:
+        self._seconds_run, self._changed_at = min(now - self._changed_at, 3.0), now
+
+    def running_begins(self) -> None:
+        self._changed_at = monotonic()
 
 
 class ModuleScout(Scout):
     def __init__(self, session: Session, steps: Steps, contents: Contents) -> None:
-        library = self._library = session.library
-        super().__init__(ctypes.c_size_t.in_dll(library, "willfit_allocated"))
+        super().__init__(Gauges(session))
         self._session, self._steps, self._contents = session, steps, contents
-        self._peak = ctypes.c_size_t.in_dll(library, "willfit_peak_allocated")
-        self._blocks = ctypes.c_size_t.in_dll(library, "willfit_blocks")
         self.is_possible = session.skips and session.gpus == 1
         self._deferred = DeferredWork(_call_module)
-        self._answers: dict[Hashable, RememberedResult] = {}
-        self._spoiled: set[int] = set()  # modules, by identity
-        self._levels: dict[Hashable, int] = {}
+        self._memory, self._turns = CallMemory(self._gauges, contents), _Turns()
+        self._levels: dict[Hashable, int] = {}  # the most that real iterations had, by point
         self._hooks: list[Any] = []
         self._hidden: dict[Any, Any] = {}  # the parameter groups of an optimizer that is stepping
-        self._thread = self._state = self._rest = self._iterations = self._first_step = 0
+        self._thread = self._iterations = self._first_step = 0
         self._call: Any = None  # the module that is really being called
         self._requests = 0  # a hash of those made in that call
-        self._changed_at, self._seconds_run = 0.0, 0.0
         self._has_deferred = False
         os.register_at_fork(after_in_child=self._leave_deferred_to_parent)
 
@@ -56,23 +78,23 @@ class ModuleScout(Scout):
         self.is_on = self._has_deferred = False
 
     def level(self) -> int:
-        return int(self._allocated.value + (self._deferred.balance() if self.is_on else 0))
+        return int(self._gauges.allocated.value + (self._deferred.balance() if self.is_on else 0))
 
     def iteration_begins(self, may_scout: bool) -> None:
-        now, self._rest = monotonic(), self._rest - 1
-        is_due = now - self._changed_at > max(0.5, _SCOUTED_FOR_EACH_RUN * self._seconds_run)
-        if not (may_scout and self.is_possible) or (self.is_on and is_due):
+        now, turns = monotonic(), self._turns
+        turns.iteration_begins()
+        if not (may_scout and self.is_possible) or (self.is_on and turns.has_scouted_enough(now)):
             self.wake(rest=1)
         elif not self._hooks:
             self._arm()
         elif self.is_on:
             self._iterations += 1
-        elif self._rest <= 0 and self._answers:
-            self._seconds_run, self._changed_at = min(now - self._changed_at, 3.0), now
+        elif turns.has_rested and self._memory.results:
+            turns.scouting_begins(now)
             self._session.write("scouting")
             self._iterations, self._first_step, self.is_on = 1, self._steps.number, True
             self._steps.set_scouted(True)
-            self._library.willfit_hold_lines()
+            self._session.library.willfit_hold_lines()
             self._has_deferred = True
 
     def _arm(self) -> None:
@@ -81,6 +103,7 @@ class ModuleScout(Scout):
         if has_compiled or self._session.plan or self._session.studies or self._contents.has_graphs:
             self.is_possible = False
             return
+        memory = self._memory
 
         def call_or_remember(module: Any, *arguments: Any, **keywords: Any) -> Any:
             if self._call is not None or _thread.get_ident() != self._thread:
@@ -92,23 +115,23 @@ class ModuleScout(Scout):
             self._call, self._requests = module, 0
             try:
                 if self.is_on:
-                    return self._deferred.answer(self._answers[key], arguments, keywords)
-                before = self._traces(module)
+                    return self._deferred.answer(memory.results[key], arguments, keywords)
+                before = memory.footprint(module)
                 result = _call_module(module, *arguments, **keywords)
-                self._learn(key, before, result, (arguments, keywords))
+                memory.learn(module, key, before, (arguments, keywords), result, self._requests)
                 return result
             finally:
                 self._call = None
 
         def set_attribute(module: Any, name: str, value: Any) -> None:
-            old, new = (_identity(each) for each in (vars(module).get(name), value))
-            if old != new:
-                self._state ^= hash((id(module), name, old)) ^ hash((id(module), name, new))
+            if memory.note_attribute(module, name, value):
                 self.spoil()
             _set_attribute(module, name, value)
 
         Module._call_impl, Module.__setattr__ = call_or_remember, set_attribute
-        self._thread, self._rest, self._changed_at = _thread.get_ident(), 2, monotonic()
+        self._thread = _thread.get_ident()
+        self._turns.rest(2)
+        self._turns.running_begins()
         self._hooks = [
             optimizers.register_optimizer_step_pre_hook(self._before_step),
             optimizers.register_optimizer_step_post_hook(self._after_step),
@@ -116,45 +139,14 @@ class ModuleScout(Scout):
 
     def _signature(self, module: Any, arguments: Any, keywords: Any) -> Hashable:
         weights = self._deferred.weights_of(module)
-        if id(module) in self._spoiled or not weights:
-            return None
-        try:
-            given = describe((arguments, keywords))
-        except UnknownCallError:
-            return None
-        modes = torch.is_grad_enabled(), torch.is_autocast_enabled(), self._state
-        trained = hash(tuple([weight.requires_grad for weight in weights]))
-        key = id(module), modes, torch.get_autocast_dtype("cuda"), trained, given
-        if self.is_on and key not in self._answers:
+        key = self._memory.signature(module, weights, (arguments, keywords))
+        if key is not None and self.is_on and key not in self._memory.results:
             self.wake()
         return key
 
-    def _traces(self, module: Any) -> tuple[int, int, Hashable]:
-        """The first two grow by what a call leaves on the card. The last must not change."""
-        held = [
-            v for each in module.modules() for v in vars(each).values() if type(v) in (list, dict)
-        ]
-        others = self._contents.reads, self._contents.selections, sum(map(len, held))
-        return self._allocated.value, self._blocks.value, others
-
-    def _learn(self, key: Hashable, before: Any, result: Any, inputs: Any) -> None:
-        module, earlier = self._call, self._answers.get(key)
-        after = self._traces(module)
-        try:
-            answer = RememberedResult(
-                module, result, inputs, after[0] - before[0], after[1] - before[1]
-            )
-        except UnknownCallError:
-            return self.spoil()
-        answer.requests = self._requests
-        if after[2] != before[2] or (earlier and earlier.requests != answer.requests):
-            self.spoil()
-        elif len(self._answers) < _MOST_ANSWERS and id(module) not in self._spoiled:
-            self._answers[key] = answer
-
     def spoil(self) -> None:
         if self._call is not None:
-            self._spoiled.add(id(self._call))
+            self._memory.spoil(self._call)
 
     def allocating(self, request: int) -> None:
         if not self._hooks or torch._C._current_graph_task_id() != -1:
@@ -171,8 +163,7 @@ class ModuleScout(Scout):
             names = frame.f_locals
             # Gradients of gradients, or of chosen tensors, need the real graph.
             if not names["kwargs"].get("accumulate_grad") or any(names["args"][2:4]):
-                self.is_possible = False
-                self.forget()
+                self.give_up()
             self._arrive("backward")
 
     def model_returns(self, frame: FrameType) -> None:
@@ -183,12 +174,12 @@ class ModuleScout(Scout):
         if not self.is_on:
             self.wake()
         level, known = self.level(), self._levels.get(point, -(1 << 60))
-        room, peak = self._session.available, self._peak.value
+        room, peak = self._session.available, self._gauges.peak.value
         tolerance = max(_TOLERANCE * peak, min(_TOLERANCE_OF_CARD * room, (room - peak) / 1000))
         if self.is_on and level > known + tolerance:
             self.wake()
         if not self.is_on and self._hooks:
-            self._levels[point] = max(known, self._allocated.value)
+            self._levels[point] = max(known, self._gauges.allocated.value)
 
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> Any:
         kind, closure = type(optimizer), keywords.get("closure", [*arguments[1:], None][0])
@@ -211,19 +202,21 @@ class ModuleScout(Scout):
     def wake(self, rest: int = 3) -> None:
         if not (self.is_on or self._has_deferred):
             return
-        gradients, self._rest = self._deferred.drop_spare_gradients(), rest
+        gradients = self._deferred.drop_spare_gradients()
+        self._turns.rest(rest)
         self._stop()
         self._session.write("kind", "gradients", gradients)
         call, self._call, self._has_deferred = self._call, self, False
-        self._library.willfit_locate_again()
+        self._session.library.willfit_locate_again()
         self._deferred.settle()
         self._call = call
 
     def _stop(self) -> None:
         if self.is_on:
-            self.is_on, self._changed_at = False, monotonic()
+            self.is_on = False
+            self._turns.running_begins()
             self._steps.set_scouted(False)
-            self._library.willfit_release_lines()
+            self._session.library.willfit_release_lines()
             self._session.write(
                 "scouted", self._iterations - 1, self._steps.number - self._first_step
             )
@@ -234,9 +227,6 @@ class ModuleScout(Scout):
             hook.remove()
         if self._hooks:
             Module._call_impl, Module.__setattr__ = _call_module, _set_attribute
-            self._hooks, self._answers, self._levels = [], {}, {}
+            self._hooks, self._levels = [], {}
+            self._memory.forget()
             self._deferred.forget()
-
-
-def _identity(value: Any) -> Hashable:
-    return value if isinstance(value, (int, float, str, type(None))) else id(value)

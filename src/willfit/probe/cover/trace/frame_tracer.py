@@ -2,130 +2,124 @@
 
 from __future__ import annotations
 
+import inspect
 import opcode
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, Hashable
 
 from ...runtime.frames import loop_iterator
-from ..dataflow.graph import StatementFacts
-from ..dataflow.syntax import Statement
-from ..jump.iterators import LoopIterator
-from .operands import read_operands
-from .own_statements import meet_own, raised
+from ..dataflow.facts import StatementFacts
+from ..dataflow.syntax import Statement, statements_of
 
 if TYPE_CHECKING:
     from ..jump.sources import ItemSource
-    from .loop_tracer import LoopTracer
+    from ..parts import CoverParts
 
 
 class FrameTracer:
     def __init__(
-        self, tracer: LoopTracer, table: dict[int, Statement], is_own: bool, is_generator: bool
+        self, parts: CoverParts, code: CodeType, is_own: bool, caller: StatementFacts | None
     ) -> None:
-        self._tracer, self._table = tracer, table
-        self.is_own, self.is_generator = is_own, is_generator
+        self._parts, self._table = parts, statements_of(code.co_filename, is_own)
+        self._code, self._is_own, self._caller = id(code), is_own, caller
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         self.last: Statement | None = None
         self.facts: StatementFacts | None = None  # of that statement, if it is the script's own
-        self.caller: StatementFacts | None = None
-        self.counters: set[Hashable] = set()
-        self._code = 0
+        self._counters: set[Hashable] = set()  # those that end with the frame
         self._held: list[Statement] = []  # the loops whose iterators are on record
         # Those of another run of this generator, which goes on once a validation has ended.
         self._displaced: dict[Statement, ItemSource] = {}
 
+    def catch_up(self, frame: FrameType) -> None:
+        """With a frame that was already running when following began."""
+        self.last = self._table.get(frame.f_lineno)
+        if self.last:
+            self._parts.job.history.ran.update([self.last, *self.last.around()])
+            if self._is_own:
+                self.facts = self._parts.own_statements.meet(self.last, frame)
+
     def __call__(self, frame: FrameType, event: str, argument: Any) -> bool:
-        tracer = self._tracer
-        if tracer.has_failed:
+        parts = self._parts
+        if parts.has_stopped:
             return False
         if event == "line":
             statement = self._table.get(frame.f_lineno)
             if statement is not None and statement is not self.last:
                 self._reach(frame, statement)
         elif event == "opcode" and self.facts:
-            tracer.sides.at_instruction(self.facts, frame)
+            parts.sides.at_instruction(self.facts, frame, parts.own_statements.assess)
         elif event == "exception" and self.facts:
-            tracer.guarded(raised, tracer, self.facts, frame)
+            parts.guarded(parts.own_statements.raised, self.facts, frame)
         elif event == "return" and not (self.is_generator and _is_yielding(frame)):
-            if self.caller:
-                self.caller.note_result(frame.f_code.co_name, argument)
-            if self._held or self.counters:
-                tracer.guarded(self._finish, frame)
+            if self._caller:
+                self._caller.note_result(frame.f_code.co_name, argument)
+            if self._held or self._counters:
+                parts.guarded(self._finish, frame)
             return False
         return True
 
     def _reach(self, frame: FrameType, statement: Statement) -> None:
-        tracer = self._tracer
-        if not statement.has_run:
+        parts, job = self._parts, self._parts.job
+        if statement not in job.history.ran:
             last, self.last = self.last, statement
-            tracer.guarded(tracer.meet_new, statement)
+            parts.guarded(parts.loop_tracer.meet_new, statement)
             self.last = last
         leaves = self._held and self._held[-1] not in statement.loops
         if leaves or statement.opens_body or (self.is_generator and statement.loops):
-            tracer.guarded(self._go_round, frame, statement)
-        if tracer.running and (statement.formulas or statement.counted):
-            tracer.guarded(read_operands, tracer, frame, statement, self)
-        if self.is_own:
-            if self.last is None and not tracer.dataflow.is_bound(self.caller, frame.f_code):
-                tracer.guarded(tracer.dataflow.bind, self.caller, statement, frame)
-            self.facts = meet_own(tracer, statement, frame)
+            parts.guarded(self._go_round, frame, statement)
+        if job.loops.running and (statement.formulas or statement.counted):
+            parts.guarded(parts.operands.read, frame, statement, self._counters)
+        if self._is_own:
+            if self.last is None and not job.dataflow.is_bound(self._caller, frame.f_code):
+                parts.guarded(job.dataflow.bind, self._caller, statement, frame)
+            self.facts = parts.own_statements.meet(statement, frame)
         self.last = statement
-        if tracer.next_action:
-            action, tracer.next_action = tracer.next_action, None
-            action()
+        if parts.background.due_handler:
+            parts.background.call_due_handler()  # it is the script's, so not to be guarded
 
     def _go_round(self, frame: FrameType, statement: Statement) -> None:
-        tracer, jumps = self._tracer, self._tracer.jumps
+        job, loop_tracer = self._parts.job, self._parts.loop_tracer
         while self._held and self._held[-1] is not statement:
             if self._held[-1] in statement.loops:
                 break
             self._leave_loop(frame)
-        loop, owner = tracer.running[-1] if tracer.running else (None, None)
-        loop = loop if owner is self else None
+        loop = job.loops.innermost_if_of(self)
         if loop and statement is loop.statement and statement.is_for:
-            tracer.end_iteration(loop, frame)
+            loop_tracer.end_iteration(loop, frame)
         elif statement.opens_body and not statement.is_revisited_from(self.last):
             header = statement.loops[-1]
             if loop and header is loop.statement:
                 if not header.is_for:
-                    tracer.end_iteration(loop, frame)
-                tracer.begin(loop, frame)
+                    loop_tracer.end_iteration(loop, frame)
+                loop_tracer.begin_iteration(loop, frame)
             elif header not in self._held:
-                is_inside = self.is_generator or tracer.in_model
-                known = None if is_inside else tracer.known_loop(header)
+                is_inside = self.is_generator or job.model.is_inside
+                known = None if is_inside else job.loops.find(header)
                 if known:
-                    tracer.enter(known, self, frame)
+                    loop_tracer.enter(known, self, frame)
             if self.is_generator:
                 for each in statement.loops:
                     self.hold_iterator(frame, each)
-            source = jumps.sources.held.get((header, id(frame.f_code)))
-            if isinstance(source, LoopIterator):
-                source.given += 1
+            self._parts.sources.note_item((header, self._code))
 
     def hold_iterator(self, frame: FrameType, header: Statement) -> None:
         if header not in self._held:
             self._held.append(header)
-            self._code = id(frame.f_code)
             iterator = loop_iterator(frame, header.header) if header.is_for else None
-            if iterator is not None and not self._tracer.framework.is_loader(iterator):
-                held = self._tracer.jumps.sources.held
-                if self.is_generator and (header, self._code) in held:
-                    self._displaced[header] = held[header, self._code]
-                held[header, self._code] = LoopIterator(iterator)
+            displaced = self._parts.sources.hold((header, self._code), iterator)
+            if displaced is not None and self.is_generator:
+                self._displaced[header] = displaced
 
     def _leave_loop(self, frame: FrameType) -> None:
-        tracer, header = self._tracer, self._held.pop()
-        is_on_record = tracer.jumps.sources.held.pop((header, self._code), None) is not None
-        displaced = self._displaced.pop(header, None)
-        if displaced and is_on_record:
-            tracer.jumps.sources.held[header, self._code] = displaced
-        if tracer.running and tracer.running[-1][1] is self:
-            tracer.leave(frame, by_exhaustion=header.is_for and self.last is header)
+        parts, header = self._parts, self._held.pop()
+        parts.sources.release((header, self._code), self._displaced.pop(header, None))
+        if parts.job.loops.innermost_if_of(self):
+            parts.loop_tracer.leave(frame, by_exhaustion=header.is_for and self.last is header)
 
     def _finish(self, frame: FrameType) -> None:
         while self._held:
             self._leave_loop(frame)
-        for name in self.counters:
-            self._tracer.jumps.counters.pop(name, None)
+        self._parts.counters.drop(self._counters)
 
 
 def _is_yielding(frame: FrameType) -> bool:

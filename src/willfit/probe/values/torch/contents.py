@@ -14,6 +14,7 @@ import torch
 
 from ...runtime.session import Session
 from .cells import CHOSEN, GUESSED, KNOWN, Cell, Computed, Layout, Recipe, Uniform, View, extent
+from .frees import Frees
 
 _RECENT_ZEROS = 8
 is_capturing = torch._C._cuda_isCurrentStreamCapturing
@@ -23,11 +24,9 @@ class Contents:
     def __init__(self, session: Session) -> None:
         library = session.library
         self._cells: dict[int, Cell] = {}
-        self._ring_length = ctypes.c_size_t.in_dll(library, "willfit_ring_length").value
-        self._ring = (ctypes.c_size_t * self._ring_length).in_dll(library, "willfit_freed")
-        self._frees = ctypes.c_size_t.in_dll(library, "willfit_frees")
+        self._frees = Frees(session)
         self._launches = ctypes.c_size_t.in_dll(library, "willfit_launches")
-        self._frees_seen = self._launches_seen = 0
+        self._launches_seen = 0
         self.selections = self.reads = 0  # so far: masks applied, and values read by the host
         self.has_graphs = False
         self._replayed: set[int] = set()  # what a captured graph writes, unseen, at each replay
@@ -44,16 +43,11 @@ class Contents:
 
     def after_kernel(self) -> None:
         self._launches_seen = self._launches.value
-        first, last = self._frees_seen, self._frees.value
-        if first == last:
-            return
-        self._frees_seen = last
-        if last - first > self._ring_length:
+        freed, has_overrun = self._frees.take()
+        if has_overrun:
             self._cells.clear()
             return
-        ring, length = self._ring, self._ring_length
-        for position in range(first, last):
-            address = ring[position % length]
+        for address in freed:
             self._cells.pop(address, None)
             self._replayed.discard(address)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 
-NOTABLY = 1.02
+from ..thresholds import NOTABLY
+
 _NEGLIGIBLE = 1e-4  # of the peak, as the losses are that an evaluation joins
 _CALM_IN_A_ROW, _CALM_FOR_EACH_UPSET, _MOST_CALM = 2, 4, 48
 _LEVEL_IN_A_ROW = 16
@@ -13,20 +14,40 @@ _LEVEL_IN_A_ROW = 16
 class Fingerprints:
     def __init__(self, outer: Fingerprints | None) -> None:
         self.requests: set[int] = set()  # the sizes asked for in this iteration
-        self.peak = 0  # of this iteration, over what it began with
-        self.highest = self.level = self._top = 0  # `level` is what it began with
+        self._peak = 0  # of this iteration, over what it began with
+        self.highest = self._level = self._top = 0  # `level` is what it began with
+        self._kept_level = 0  # the latest to be notably above those before it
         self.has_varied_data = self.varies = False
-        self.excused = 0  # iterations, this one included, in which something new is expected
+        self._excused = 0  # iterations, this one included, in which something new is expected
         self._outer, self._is_new_inside = outer, False
         self._sizes: set[int] = set()
         self._masked_peaks: deque[int] = deque(maxlen=_LEVEL_IN_A_ROW)
         self._calm = self._longest_calm = self._upsets = 0
 
+    def begin(self, level: int, jobs_peak: int) -> bool:
+        """Returns whether the iteration begins notably higher than those before it."""
+        has_kept = level > self._kept_level + (NOTABLY - 1) * jobs_peak
+        self._level, self._kept_level = level, level if has_kept else self._kept_level
+        return has_kept
+
+    def reach(self, allocated: int) -> None:
+        self._peak = max(self._peak, allocated - self._level)
+
+    def excuse(self) -> None:
+        """Something new is expected in this iteration or the next."""
+        self._excused = 2
+
+    def excuse_nothing(self) -> None:
+        self._excused = 0
+
+    def note_varied_data(self) -> None:
+        self.has_varied_data = True
+
     @property
     def is_higher(self) -> bool:
         # It may only have let go of something sooner than the others did.
-        is_alike = self.requests <= self._sizes and self.level + self.peak <= self._top
-        return self.peak > self.highest * NOTABLY and not is_alike
+        is_alike = self.requests <= self._sizes and self._level + self._peak <= self._top
+        return self._peak > self.highest * NOTABLY and not is_alike
 
     @property
     def is_new(self) -> bool:
@@ -41,9 +62,9 @@ class Fingerprints:
 
         A short loop, as over a model's heads, is part of the step around it, and judged with it.
         """
-        self._masked_peaks.extend([self.peak] * used_masks)
+        self._masked_peaks.extend([self._peak] * used_masks)
         is_new = self.is_new
-        is_upset = is_new and not (self.excused or self._is_new_inside)
+        is_upset = is_new and not (self._excused or self._is_new_inside)
         if is_upset:
             self._longest_calm = max(self._longest_calm, self._calm * bool(self._upsets))
             self._upsets += 1
@@ -55,10 +76,10 @@ class Fingerprints:
             self._outer._is_new_inside |= is_new
             self._outer.varies |= self.varies
         self._sizes |= self.requests
-        self.highest = max(self.highest, self.peak)
-        self._top = max(self._top, self.level + self.peak)
-        self.requests, self.peak, self._is_new_inside = set(), 0, False
-        self.excused = max(0, self.excused - 1)
+        self.highest = max(self.highest, self._peak)
+        self._top = max(self._top, self._level + self._peak)
+        self.requests, self._peak, self._is_new_inside = set(), 0, False
+        self._excused = max(0, self._excused - 1)
         return is_upset
 
     @property

@@ -1,0 +1,53 @@
+"""All that is known of one statement of the script's own."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from typing import Any, Hashable, NamedTuple
+
+from .paths import MISSING, name_called
+from .sizes import Size, is_whole
+from .syntax import Statement
+from .terms import Term
+
+
+class CallTerms(NamedTuple):
+    """Of a function that may be the script's own."""
+
+    name: str
+    given: list[Term]
+    named: dict[str, Term]
+    spread: list[tuple[Term, Term]]  # each `**`: less what was stored in it by name, and whole
+
+
+class StatementFacts:
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.loops: set[Any] = set()  # in which it has run
+        self.tests: list[Term] = []
+        self.sizes: list[Size] = []
+        self.inputs: list[Term] = []  # of the models that it calls
+        self.calls: list[CallTerms] = []
+        self.read = Term()  # from the card
+        # Of the script's functions that it calls, by name. "" if one was called by another name.
+        self.returned: dict[str, Term] = defaultdict(lambda: Term(is_linear=True))
+        self.results: dict[str, Any] = {}  # what they last gave, by name, if it may be a size
+        self.items = Term()  # of a loop
+        self.counts_in: set[Any] = set()  # loops whose iterations leave its count changed
+        self.is_carried = False  # it changes what outlasts an iteration
+        self.predicted = {node: each for each in statement.formulas for node in each.tests()}
+        self.switches: list[tuple[Term, Term, ast.expr, bool]] = []  # each with its first truth
+        self.terms: list[Term] = []  # all that it computes
+        self.meetings = self.first_met_at = self.times = 0  # iterations; the first; in the latest
+        self.met_at: Hashable = None
+        self.assessed_in: Hashable = None
+        self.is_watched = False  # whether its jumps are
+        self.spoils = False  # whether a call of a model that runs it cannot be remembered
+
+    def note_result(self, function: str, value: Any) -> None:
+        """Only a size is kept, since a tensor must not be."""
+        is_first = self.results.get(function) is MISSING
+        self.results[function] = value if is_whole(value) else None
+        for size in self.sizes if is_first and not is_whole(value) else ():
+            size.matters &= name_called(size.node) != function

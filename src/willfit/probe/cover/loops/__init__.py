@@ -1,0 +1,1 @@
+"""What is known of each loop that runs the model."""

@@ -1,0 +1,147 @@
+"""Decides when to begin following the script line by line, and which of its calls to follow.
+
+Nothing is rewritten, so tracebacks, bytecode caches and what torch.compile sees stay as they are.
+"""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import os
+import sys
+import threading
+from types import CodeType, FrameType
+
+from ...runtime import tracing
+from ...runtime.callers import FRAMEWORKS, package_of, program_of, script_frames
+from ..dataflow.facts import StatementFacts
+from ..dataflow.syntax import statements_of
+from ..job import JobState
+from ..parts import CoverParts
+from .frame_tracer import FrameTracer
+from .packages import counts_in_model, ownership
+
+# Following begins at whichever comes first, so that the shortest jobs are spared it.
+_FIRST_STEP, _FIRST_PASS = 2, 12
+
+
+class CallTracer:
+    """The way in: a framework's recorder tells it of each allocation."""
+
+    def __init__(self, job: JobState) -> None:
+        self._job, self._parts, self._model = job, CoverParts(job), job.model
+        # By identity, since code is hashed anew each time. It is kept, so that no id is used again.
+        self._owners: dict[int, tuple[bool | None, CodeType]] = {}
+        self._thread = 0  # the one that is followed, once that has begun
+        self._has_looked = False
+        for function in tracing.trace_call, tracing.FrameTrace.__call__:
+            job.framework.hide(function)
+        job.session.on_made_up_value.append(lambda: self._parts.guarded(self._see_made_up_value))
+
+    def allocating(self, frames: list[FrameType]) -> None:
+        """Called before each allocation, on any thread."""
+        gauges = self._job.gauges
+        request = gauges.request.value
+        self._job.scout.allocating(request)
+        self.requested(frames, request, gauges.allocated.value + request)
+
+    def requested(self, frames: list[FrameType], request: int, allocated: int) -> None:
+        """`allocated` includes the request."""
+        job = self._job
+        if not self._thread:
+            is_long = job.steps.number >= _FIRST_STEP or job.steps.passes >= _FIRST_PASS
+            if is_long or (job.steps.passes and self._is_outside_loops(frames)):
+                self._parts.guarded(self._start, frames)
+            return
+        if self._thread == threading.get_ident() and sys.gettrace() is not tracing.trace_call:
+            self._check_tracing()
+        job.framework.ballast.release()
+        if job.loops.running and not job.scout.is_on:
+            job.loops.requested(request, allocated)
+
+    def _is_outside_loops(self, frames: list[FrameType]) -> bool:
+        """Then the first call's result may be tested before there is any step to wait for."""
+        if self._has_looked or any("/_dynamo/" in each.f_code.co_filename for each in frames):
+            return False
+        self._has_looked = True
+        own = [each for each in frames if package_of(each.f_code.co_filename) == ""]
+        last = (
+            statements_of(each.f_code.co_filename, True).get(each.f_lineno) for each in own[-1:]
+        )
+        return any(each and not each.loops for each in last) and len(own) == 1
+
+    def _check_tracing(self) -> None:
+        if not (self._parts.has_stopped or tracing.untraced.depth):
+            self._job.gaps.note("unwatched")
+            self._parts.stop()
+
+    def _start(self, frames: list[FrameType]) -> None:
+        job, parts = self._job, self._parts
+        if not frames or not job.framework.may_start() or parts.has_stopped:
+            return
+        if not tracing.is_available():
+            job.gaps.note("unwatched")
+            parts.never_start()
+            return
+        calls = [i for i, frame in enumerate(frames) if id(frame.f_code) in self._model.codes]
+        frames = frames[max(calls, default=-1) + 1 :]
+        self._thread, job.dataflow.program = threading.get_ident(), program_of(frames)
+        tracing.on_call = self._on_call
+        for frame in reversed(frames):
+            self._follow(frame, is_running=True)
+        tracing.begin()
+        os.register_at_fork(after_in_child=lambda: None if job.session.is_trial else parts.stop())
+        atexit.register(self._finish)  # Python goes on tracing while it takes its modules apart
+
+    def _finish(self) -> None:
+        parts = self._parts
+        if not parts.has_stopped:
+            parts.guarded(parts.background.wake_sleepers, sys._getframe(), 0)
+            parts.guarded(parts.report)
+        parts.stop()
+
+    def _on_call(self, frame: FrameType) -> None:
+        code, model = id(frame.f_code), self._model
+        if not model.is_inside and code in model.codes:
+            model.enter()
+            self._parts.guarded(self._parts.loop_tracer.model_is_called, frame)
+            # The recorder marks this frame by turning its lines off; only its return matters here.
+            tracing.listen(frame, model.until_return)
+        elif self._owners.get(code, (True,))[0] is not None and frame.f_trace is None:
+            self._follow(frame, is_running=False)
+
+    def _follow(self, frame: FrameType, is_running: bool) -> None:
+        code = frame.f_code
+        if id(code) not in self._owners:
+            self._owners[id(code)] = ownership(code, self._job.dataflow.program), code
+        is_own = self._owners[id(code)][0]
+        if is_own is None or (self._model.is_inside and not is_own and not counts_in_model(code)):
+            return
+        if is_running or code.co_flags & inspect.CO_OPTIMIZED:  # not an import or a class body
+            tracer = FrameTracer(self._parts, code, is_own, _caller_of(frame) if is_own else None)
+            tracing.listen(frame, tracer)
+            if is_running:
+                tracer.catch_up(frame)
+
+    def _see_made_up_value(self) -> None:
+        frames = script_frames()
+        if not self._thread and any(package_of(f.f_code.co_filename) == "" for f in frames[:2]):
+            self._start(frames)
+        is_around_loop = False  # then its arguments were settled before the loop began
+        for frame in frames:
+            tracer = tracing.listener_of(frame, FrameTracer)
+            if tracer and tracer.facts:
+                self._parts.own_statements.read_made_up_value(tracer.facts, frame, is_around_loop)
+                return
+            is_around_loop |= self._job.loops.has_one_of(tracer)
+
+
+def _caller_of(frame: FrameType) -> StatementFacts | None:
+    """The script's own statement, unless a library other than the framework lies between."""
+    outer = frame.f_back
+    while outer is not None and not getattr(outer.f_trace, "listeners", None):
+        if package_of(outer.f_code.co_filename) not in (None, "", *FRAMEWORKS):
+            return None
+        outer = outer.f_back
+    tracer = outer and tracing.listener_of(outer, FrameTracer)
+    return tracer.facts if tracer else outer and _caller_of(outer)
