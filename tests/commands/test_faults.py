@@ -104,7 +104,7 @@ def test_a_stream_that_is_closed_or_full(rest, code, said, write):
     assert (ended.returncode, ended.stderr) == (code, said)
 
 
-@pytest.mark.parametrize("function", ["running.job.explain", "cli.run.print_explanation"])
+@pytest.mark.parametrize("function", ["running.job.explain_logs", "cli.run.print_explanation"])
 def test_a_fault_after_the_real_job_leaves_its_exit_code(function, write, machine):
     job = [PYTHON, "job.py"]
     write("""

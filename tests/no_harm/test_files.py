@@ -171,7 +171,8 @@ def test_only_an_allowed_folder_is_let_through(write, tmp_path):
 
 
 def test_where_it_cannot_protect_it_refuses_and_names_the_flag(write, monkeypatch):
-    monkeypatch.setattr(seccomp, "_MODE_FILTER", 99)  # what a kernel without filters answers
+    # To an empty filter, a kernel answers as one without filters does.
+    monkeypatch.setattr(seccomp, "filter_code", lambda files, network: b"")
     write("real", "best.pt")
     command = ["sh", "-c", "echo garbage > best.pt"]
     with pytest.raises(willfit.UsageError, match=r"seccomp.*--unprotected"):

@@ -90,7 +90,7 @@ def _run_once(command: Sequence[str], card: CardSpec, options: Options) -> tuple
             variables.pop("CUDA_VISIBLE_DEVICES", None)  # it was meant for this machine's cards
         # Runs that are one of several could not share piped input.
         stdin = subprocess.DEVNULL if options.cancelled else None
-        with process_tree.start(command, variables, sandbox.before_exec(), stdin) as root:
+        with process_tree.start(command, variables, sandbox.confinement, stdin) as root:
             assert root.stdout
             output = Output(root.stdout, options.on_output)
             run = monitor.follow(root, output, interruptions, spare=0)

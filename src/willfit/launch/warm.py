@@ -41,7 +41,7 @@ class WarmRunner:
             install_probe(run_directory, card, options, warm)
             variables = sandbox.restrict(environment(run_directory))
             self._server = stack.enter_context(
-                process_tree.start(command, variables, sandbox.before_exec(), subprocess.PIPE)
+                process_tree.start(command, variables, sandbox.confinement, subprocess.PIPE)
             )
             stack.callback(process_tree.kill_all, run_directory, self._server.pid)
             self.close = stack.pop_all().close

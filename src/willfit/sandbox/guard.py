@@ -4,14 +4,14 @@ import os
 import shlex
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from willfit.errors import UsageError
 from willfit.formats.capture import HeldBack
-from willfit.sandbox import seccomp
+from willfit.sandbox.confinement import Confinement
 from willfit.sandbox.downloads import keep_downloads
 from willfit.sandbox.layer import MARK, changed_files
 from willfit.sandbox.network.gate import open_gate
@@ -128,9 +128,10 @@ class Sandbox:
         mode = stat.S_IMODE(os.stat(path).st_mode)
         upper.chmod(mode if os.access(path, os.W_OK) else mode & ~stat.S_IWUSR)
 
-    def before_exec(self) -> Callable[[], None]:
+    @property
+    def confinement(self) -> Confinement:
         files, network = not self._protection.unprotected, not self._protection.allows_every_host
-        return seccomp.installer(files, network, required=files or self._protection.offline)
+        return Confinement(files, network, required=files or self._protection.offline)
 
     def restrict(self, variables: dict[str, str]) -> dict[str, str]:
         variables = variables | _TRACKERS_OFF | _git_without_push(variables)

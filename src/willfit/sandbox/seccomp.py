@@ -4,12 +4,8 @@ It needs no privilege, namespace or security module, and no process can shed it.
 either carried out by c/trap.c, within the run's bounds, or not at all. Numbers are those of x86-64.
 """
 
-import ctypes
 import errno
 import os
-import resource
-import struct
-from collections.abc import Callable
 
 from willfit.sandbox import bpf
 from willfit.sandbox.bpf import Program, argument, give, if_among, if_any_bit, if_equal
@@ -66,26 +62,14 @@ _HARMLESS_IOCTLS = {
 # None; SIGURG, by which Go switches threads; and the two that the C library keeps for its threads.
 _SIGNALS_AMONG_THREADS = 0, 23, 32, 33
 _F_SETOWN, _F_SETOWN_EX = 8, 15
+_RLIMIT_CORE = 4
 _LOCKS = {"F_SETLK": 6, "F_SETLKW": 7, "F_OFD_SETLK": 37, "F_OFD_SETLKW": 38, "F_SETLEASE": 1024}
-# The kernel itself writes a core dump, over any real one. With a limit of one byte it writes none,
-# and starts no crash reporter either.
-_NO_CORE_DUMP = 1, 1
 _PTRACE_ATTACH, _PTRACE_SEIZE = 16, 0x4206
 _UNIX, _INET, _INET6, _NETLINK, _NETLINK_USERSOCK = 1, 2, 10, 16, 2
 _STREAM, _DATAGRAM, _TYPE_BITS, _TCP, _UDP = 1, 2, 0xF, 6, 17
 
 _ALLOW, _TRAP, _FAIL = 0x7FFF0000, 0x00030000, 0x00050000
 _X86_64 = 0xC000003E
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
-
-# Root keeps its rights over files, users and its own processes, and loses those over the machine:
-# its clock, name, network, modules, swap and power.
-_KEPT_CAPABILITIES = {
-    "CHOWN": 0, "DAC_OVERRIDE": 1, "DAC_READ_SEARCH": 2, "FOWNER": 3, "FSETID": 4, "KILL": 5,
-    "SETGID": 6, "SETUID": 7, "NET_BIND_SERVICE": 10, "IPC_LOCK": 14, "SYS_NICE": 23,
-    "SYS_RESOURCE": 24, "SETFCAP": 31,
-}  # fmt: skip
-_CAPABILITIES_VERSION = 0x20080522
 
 
 def _program(files: bool, network: bool) -> Program:
@@ -101,7 +85,7 @@ def _program(files: bool, network: bool) -> Program:
         "open", argument(1), if_any_bit(_WRITING, "ours", "allow"),
         "openat", argument(2), if_any_bit(_WRITING, "ours", "allow"),
         "ioctl", argument(1), *if_among(tuple(_HARMLESS_IOCTLS.values()), "allow", "ours"),
-        "setrlimit", argument(0), if_equal(resource.RLIMIT_CORE, "feign", "allow"),
+        "setrlimit", argument(0), if_equal(_RLIMIT_CORE, "feign", "allow"),
         "shmget", argument(0), if_equal(0, "absent", "trap"),  # without a key, it is only memory
         "socket", argument(0), if_equal(_UNIX, "allow"), if_equal(_NETLINK, "netlink"),
         *if_among((_INET, _INET6), "internet", "trap"),
@@ -116,7 +100,7 @@ def _program(files: bool, network: bool) -> Program:
         *if_among(tuple(_LOCKS.values()), "ours" if files else "allow", "allow"),
         "ptrace", argument(0), *if_among((_PTRACE_ATTACH, _PTRACE_SEIZE), "ours", "allow"),
         "prlimit", *if_given(2, "set-limit"),
-        "set-limit", argument(1), if_equal(resource.RLIMIT_CORE, "feign" if files else None),
+        "set-limit", argument(1), if_equal(_RLIMIT_CORE, "feign" if files else None),
         argument(0), if_equal(0, "allow", "ours"),
         "setpriority", argument(0), if_equal(0, None, "ours"),
         argument(1), if_equal(0, "allow", "ours"),
@@ -131,34 +115,5 @@ def _program(files: bool, network: bool) -> Program:
     ]  # fmt: skip
 
 
-def installer(files: bool, network: bool, required: bool) -> Callable[[], None]:
-    """What to call between fork and exec. It raises if the kernel refuses a `required` filter."""
-    code = bpf.assemble(_program(files, network))
-    instructions = ctypes.create_string_buffer(code)
-    libc = ctypes.CDLL(None)
-    prctl, capget, capset = libc.prctl, libc.capget, libc.capset
-    prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
-    kept = sum(1 << bit for bit in _KEPT_CAPABILITIES.values())
-
-    def drop_capabilities() -> bool:
-        """No program can regain them, since no_new_privs is set."""
-        header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
-        if capget(header, sets):
-            return False
-        fewer = (ctypes.c_uint32 * 6)(*(each & kept for each in sets[:3]))
-        return list(fewer) == list(sets) or not capset(header, fewer)
-
-    def install() -> None:
-        if files and resource.getrlimit(resource.RLIMIT_CORE)[1]:
-            resource.setrlimit(resource.RLIMIT_CORE, _NO_CORE_DUMP)
-        header = struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
-        program = ctypes.create_string_buffer(header)
-        failed = (
-            prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-            or (files and not drop_capabilities())
-            or prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.addressof(program), 0, 0)
-        )
-        if failed and required:
-            raise OSError("seccomp refused the filter")
-
-    return install
+def filter_code(files: bool, network: bool) -> bytes:
+    return bpf.assemble(_program(files, network))

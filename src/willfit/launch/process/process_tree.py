@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from willfit.errors import UsageError
+from willfit.sandbox.confinement import Confinement
 
 _KILL_SECONDS = 10.0
 
@@ -17,28 +18,21 @@ _KILL_SECONDS = 10.0
 def start(
     command: Sequence[str],
     environment: dict[str, str],
-    before_exec: Callable[[], None] | None,
+    confinement: Confinement,
     stdin: int | None = None,
 ) -> subprocess.Popen[bytes]:
     # A prompt would be hidden and wait forever, but piped input is the job's own.
     if stdin is None and (sys.__stdin__ is None or os.isatty(0)):
         stdin = subprocess.DEVNULL
     try:
-        return subprocess.Popen(
+        return confinement.start(
             command,
-            env=environment,
+            environment,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
-            preexec_fn=before_exec,
         )
-    except subprocess.SubprocessError:
-        raise UsageError(
-            "Cannot protect your files here: this kernel or container refuses seccomp filters. "
-            "Nothing was run. With --unprotected the job runs anyway, and really overwrites and "
-            "deletes what it would in a real run, with made-up weights."
-        ) from None
     except OSError as error:
         raise UsageError(
             f"Cannot start {command[0]}: {error.strerror}. If it is a script, see its #! line."
