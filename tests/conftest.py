@@ -15,7 +15,7 @@ from packaging.version import Version
 import willfit
 from willfit.cards import find_card
 
-pytest_plugins = ["confinement"]
+pytest_plugins = ["own_network", "suites"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from confinement import LOOPBACK_ONLY
 from conftest import ROOT
 from mock_server import Trap
+from own_network import LOOPBACK_ONLY
 
 KNOCK = """
 import socket, sys
