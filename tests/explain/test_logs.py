@@ -62,6 +62,9 @@ def notebook(text):
 
 WRAPPINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
+    "broken bytes": lambda text: b"\x81\xff\n" + text.encode() + b"\xe2\x96",
+    "windows-1252": lambda text: f"café €\n{text}".encode("cp1252", "replace"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -142,6 +145,14 @@ def test_a_failure_is_found_anywhere_in_a_long_log(lines_before, tmp_path):
     noise = "loss 0.1234, memory is ok\n"
     warnings = (ROOT / "tests/data/logs/44-tf-benign-not-a-failure.log").read_text() * 3000
     (tmp_path / "log").write_text(noise * lines_before + TRACEBACK + warnings + noise * 50_000)
+    found = willfit.explain(tmp_path / "log")
+    assert (found.requested_bytes, found.where) == (512 * MiB, "train.py:61")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"], ids=["whole", "only its end"])
+def test_a_failure_is_found_in_the_middle_of_a_long_powershell_log(encoding, tmp_path):
+    noise = "loss 0.1234, memory is ok\n" * 60_000
+    (tmp_path / "log").write_text(noise + TRACEBACK + noise, encoding, newline="\r\n")
     found = willfit.explain(tmp_path / "log")
     assert (found.requested_bytes, found.where) == (512 * MiB, "train.py:61")
 

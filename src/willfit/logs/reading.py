@@ -1,12 +1,13 @@
 """From the bytes of a log of any length to the excerpts of it that matter, in bounded memory."""
 
-import codecs
 import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader
 from itertools import chain
+
+import webencodings
 
 from willfit.errors import UsageError
 
@@ -44,12 +45,12 @@ def read_excerpts(file: BufferedReader, name: str, phrases: Iterable[str]) -> st
     for start, what in _NOT_LOGS.items():
         if first.startswith(start):
             raise UsageError(f"{name} is {what}.")
-    is_short = len(first) < _CHUNK
-    chunks = chain([first], chunks)
-    if encoding := _wide_encoding(first):
-        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
-    kept = b"".join(chunks) if is_short else _joined(_excerpts(chunks, phrases))
-    return kept.decode("utf-8-sig", "replace")
+    texts, _ = webencodings.iter_decode(chain([first], chunks), "utf-8", errors="replace")
+    # NULs are padding: a crash leaves them in a log, and so does cutting one that was UTF-16.
+    texts = (text.replace("\0", "") for text in texts)
+    if len(first) < _CHUNK:
+        return "".join(texts)
+    return _joined(_excerpts(map(str.encode, texts), phrases)).decode(errors="replace")
 
 
 def _unpacked(file: BufferedReader, name: str) -> Iterator[bytes]:
@@ -67,18 +68,6 @@ def _unpacked(file: BufferedReader, name: str) -> Iterator[bytes]:
     except (zlib.error, gzip.BadGzipFile):
         raise UsageError(f"{name} is a damaged gzip file. Give the log unpacked.") from None
     yield chunk
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """PowerShell writes UTF-16, and the end of such a file has no byte order mark."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF32_LE)):
-        return "utf-32-le" if start.startswith(codecs.BOM_UTF32_LE) else "utf-16-le"
-    if start.startswith(codecs.BOM_UTF16_BE):
-        return "utf-16-be"
-    even, odd = start[:1024:2], start[1:1024:2]
-    if abs(even.count(0) - odd.count(0)) > len(odd) / 2:
-        return "utf-16-le" if odd.count(0) > even.count(0) else "utf-16-be"
-    return None
 
 
 def _excerpts(chunks: Iterator[bytes], phrases: Iterable[str]) -> list[tuple[int, bytes]]:

@@ -6,12 +6,9 @@ import os
 import re
 from dataclasses import dataclass
 
+import webencodings
+
 _MOST_BYTES = 256 << 10
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -19,7 +16,8 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 class TextFile:
     path: str  # with links resolved
     text: str
-    mark: bytes = b""
+    encoding: str = "utf-8"
+    mark: bytes = b""  # of byte order
 
     @property
     def name(self) -> str:
@@ -30,7 +28,7 @@ class TextFile:
         return len(lines_of(self.text[: index + 1]))
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+        return self.mark + text.encode(self.encoding, "surrogateescape")
 
     def diff(self, text: str) -> str:
         """For `patch -p0`."""
@@ -49,11 +47,11 @@ def read_text_file(path: str, most_bytes: int = _MOST_BYTES) -> TextFile | None:
             return None
         with open(path, "rb") as file:
             data = file.read()
-        mark = next(filter(data.startswith, _MARKS), b"")
-        text = data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), "surrogateescape")
+        text, encoding = webencodings.decode(data, "utf-8", errors="surrogateescape")
+        mark = data.removesuffix(text.encode(encoding.name, "surrogateescape"))
     except (OSError, UnicodeError):
         return None
-    return None if "\0" in text else TextFile(os.path.realpath(path), text, mark)
+    return None if "\0" in text else TextFile(os.path.realpath(path), text, encoding.name, mark)
 
 
 def lines_of(text: str) -> list[str]:
