@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import willfit
 from willfit.logs import reading
-from willfit.logs.shapes import PHRASES
+from willfit.logs.messages import KINDS, PHRASES
 from willfit.logs.sieve import Sieve
 
 LOGS = sorted((ROOT / "tests/data/logs").glob("*.log"))
@@ -138,6 +138,11 @@ def test_each_other_format(case):
     assert (
         f"{found.framework} {found.cause}{' fatal' * found.fatal} {found.requested_bytes}" == answer
     )
+
+
+def test_each_kind_of_message_is_declared_once():
+    names = [kind.name for kind in KINDS]
+    assert sorted(names) == sorted(set(names))
 
 
 @pytest.mark.parametrize("lines_before", [0, 20_161, 20_165, 60_000])

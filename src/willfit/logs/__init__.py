@@ -12,8 +12,8 @@ from willfit.logs.cleaning import Log
 from willfit.logs.describing import describe
 from willfit.logs.explanation import Explanation
 from willfit.logs.incident import find_incident
+from willfit.logs.messages import PHRASES
 from willfit.logs.reading import LARGEST_LOG, read_excerpts, too_large
-from willfit.logs.shapes import PHRASES
 from willfit.snapshots import is_pickle
 
 __all__ = ["Explanation", "explain_logs"]

@@ -3,10 +3,10 @@
 from copy import deepcopy
 
 from willfit.logs import remedies
-from willfit.logs.diagnosis import Diagnosis
-from willfit.logs.incident import WARNINGS, Incident
+from willfit.logs.incident import Incident
 from willfit.logs.ledger import memory_parts
-from willfit.logs.plain_causes import PLAIN_CAUSES
+from willfit.logs.messages import DIAGNOSES, WARNINGS
+from willfit.logs.messages.kind import Diagnosis
 from willfit.units import size_text
 
 MiB, GiB = 1 << 20, 1 << 30
@@ -41,8 +41,8 @@ def _diagnose(incident: Incident) -> Diagnosis:
     kind = "host" if incident.on_host and incident.kind not in WARNINGS else incident.kind
     if kind == "pool-growth" and incident.fatal:
         kind = "driver"
-    if kind in PLAIN_CAUSES:
-        return deepcopy(PLAIN_CAUSES[kind])
+    if kind in DIAGNOSES:
+        return deepcopy(DIAGNOSES[kind])
     rules = [_whole_array, _giant, _capped, _small_pool, _room_to_spare]
     rules += [_held_or_scattered, _floor, _full]
     diagnosis = next(filter(None, (rule(incident) for rule in rules)), None) or _unknown(incident)

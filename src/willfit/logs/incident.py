@@ -6,29 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from willfit.logs.cleaning import Log, squeeze
 from willfit.logs.matching import Message, find_messages
-from willfit.logs.shapes import SHAPES
+from willfit.logs.messages import KINDS, RANKS, WARNINGS
+from willfit.logs.messages.kind import Rank
 from willfit.logs.tracebacks import Frame, frames_of, last_exception, progress_before
-
-# One fault sets off others: a rank that runs out of memory times the rest out, and an assertion
-# breaks the next cuBLAS call. So the first of these groups to appear in a log is taken as its root.
-_ROOTS_FIRST = (
-    {"allocator", "mps", "fraction", "pool", "cupy", "card-wide", "arena", "startup", "kv-cache"},
-    {"tensor", "buffer", "host", "shared-memory"},
-    {"oom-killer", "worker-killed"},
-    {"driver", "copy", "nccl"},
-    {"summary"},
-    {"assertion", "illegal-access", "on-chip", "disk"},
-    {"library", "jetson"},
-    {"killed", "library-fault"},
-    {"timeout", "nccl-fault"},
-    {"caught"},
-    {"pinned", "pool-growth"},
-    {"retried", "recovered", "optional-scratch", "rematerialization"},
-    {"large-host-tensor"},
-)
-WARNINGS = {kind for group in _ROOTS_FIRST[-3:] for kind in group}
-_RANKS = {kind: rank for rank, group in enumerate(_ROOTS_FIRST) for kind in group}
-_RANKS["absurd-size"] = -1
 
 _CAUGHT = re.compile(r"ranoutofmemorywithexception:.{0,40}$|(?:skipping|retrying)[^.]{0,60}$")
 _CARRIES_ON = re.compile(r"(?i)skipping (?:this |the )?batch|attempting to recover|retrying with")
@@ -56,7 +36,7 @@ _NEARBY = 30  # lines
 
 @dataclass
 class Incident:
-    """`kind` is that of a `Shape`; or "hearsay", any other "exception", or "nothing"."""
+    """`kind` names a `MessageKind`, or is "exception" for an error that is not about memory."""
 
     kind: str
     framework: str | None = None
@@ -70,7 +50,7 @@ class Incident:
 
 
 def find_incident(log: Log) -> Incident:
-    messages = find_messages(log, SHAPES)
+    messages = find_messages(log, KINDS)
     for message in messages:
         if "harmless" in message.words:
             message.kind = "optional-scratch"
@@ -80,7 +60,7 @@ def find_incident(log: Log) -> Incident:
     kinds = {message.kind for message in messages}
     root = _root(log, messages)
     exception = last_exception(log, root.line if root else -1)
-    if root is None or (exception and _RANKS[root.kind] >= _RANKS["retried"]):
+    if root is None or (exception and RANKS[root.kind] >= Rank.WARNING):
         return _unfamiliar(log, exception, kinds)
     frames, first_line = frames_of(log, root.line)
     survivable = root.kind in WARNINGS or _was_caught(log, root)
@@ -124,13 +104,13 @@ def _root(log: Log, messages: list[Message]) -> Message | None:
     shaped = [_tensor_bytes(message.words) for message in messages if message.kind == "tensor"]
 
     def weight(message: Message) -> tuple[int, bool, int, int]:
-        rank = _RANKS["caught" if _was_caught(log, message) else message.kind]
+        rank = Rank.CAUGHT if _was_caught(log, message) else RANKS[message.kind]
         if message.kind == "allocator" and not message.sizes:  # perhaps only a person's words
-            rank = _RANKS["driver"]
+            rank = Rank.DRIVER
         raised = bool(shaped) and _alike(message.sizes.get("requested"), shaped[-1])
         return -rank, raised, min(len(message.sizes), 5), message.position
 
-    return max((m for m in messages if m.kind in _RANKS), key=weight, default=None)
+    return max((m for m in messages if m.kind in RANKS), key=weight, default=None)
 
 
 def _was_caught(log: Log, message: Message) -> bool:

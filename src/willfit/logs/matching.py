@@ -1,11 +1,11 @@
-"""How the shape of a message is written down, and how messages are found by it."""
+"""Finds messages in a log by their shapes, and reads their figures."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from willfit.logs.cleaning import Log, squeeze
+from willfit.logs.messages.kind import MessageKind, Shape
 
 _NUMBER = r"\d[\d,]{0,26}(?:\.\d{0,12})?(?:e[+]\d\d)?"
 _SIZE = re.compile(rf"(-?{_NUMBER})([kmgtpe]?)")
@@ -19,19 +19,6 @@ _LONGEST_MESSAGE = 2500
 _MOST_MESSAGES = 50  # of one shape: the last ones
 
 
-class Shape(NamedTuple):
-    """Patterns ignore case and spaces. `{name}` is a size with a unit, `{name:bytes}` one without.
-
-    `phrase` must be in the message letter for letter: a long log is searched for it.
-    """
-
-    kind: str
-    framework: str | None
-    phrase: str
-    pattern: str = ""  # the phrase itself, if empty
-    details: tuple[str, ...] = ()  # each may follow the pattern
-
-
 @dataclass
 class Message:
     kind: str
@@ -42,9 +29,14 @@ class Message:
     words: dict[str, str] = field(default_factory=dict)
 
 
-def find_messages(log: Log, shapes: Iterable[Shape]) -> list[Message]:
-    present = (shape for shape in shapes if squeeze(shape.phrase) in log.squeezed)
-    messages = [message for shape in present for message in _of_shape(log, shape)]
+def find_messages(log: Log, kinds: Iterable[MessageKind]) -> list[Message]:
+    messages = [
+        message
+        for kind in kinds
+        for shape in kind.shapes
+        if squeeze(shape.phrase) in log.squeezed
+        for message in _of_shape(log, kind.name, shape)
+    ]
     return sorted(messages, key=lambda message: message.position)
 
 
@@ -56,13 +48,13 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(_PLACEHOLDER.sub(expand, pattern.replace(" ", "")))
 
 
-def _of_shape(log: Log, shape: Shape) -> Iterator[Message]:
+def _of_shape(log: Log, kind: str, shape: Shape) -> Iterator[Message]:
     text = log.squeezed
     pattern = _compiled(shape.pattern or re.escape(squeeze(shape.phrase)))
     heads = list(pattern.finditer(text))[-_MOST_MESSAGES:]
     ends = [*(head.start() for head in heads[1:]), len(text)]
     for head, end in zip(heads, ends, strict=False):
-        message = Message(shape.kind, shape.framework, log.line_at(head.start()), head.start())
+        message = Message(kind, shape.framework, log.line_at(head.start()), head.start())
         span = head.end(), min(end, head.end() + _LONGEST_MESSAGE)
         details = (_compiled(detail).search(text, *span) for detail in shape.details)
         for match in head, *filter(None, details):

@@ -1,0 +1,22 @@
+"""Every message that willfit knows, as its program prints it, with what it means.
+
+To add one, give a kind another `Shape`, or add a `MessageKind` to the file where it belongs.
+"""
+
+from willfit.logs.messages import allocators, background, cuda, host, lookalikes, warnings
+from willfit.logs.messages.kind import Rank
+
+KINDS = [
+    *allocators.KINDS,
+    *cuda.KINDS,
+    *host.KINDS,
+    *lookalikes.KINDS,
+    *warnings.KINDS,
+    *background.KINDS,
+]
+
+RANKS = {kind.name: kind.rank for kind in KINDS if kind.rank}
+WARNINGS = {name for name, rank in RANKS.items() if rank >= Rank.SURVIVABLE_REFUSAL}
+DIAGNOSES = {kind.name: kind.diagnosis for kind in KINDS if kind.diagnosis}
+# The last tells a failure of the pool from the harmless warnings that may flood a log.
+PHRASES = [*(shape.phrase for kind in KINDS for shape in kind.shapes), "allocation summary follows"]

@@ -1,0 +1,93 @@
+"""Failures that people take for a lack of memory."""
+
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+
+_NOT_SMALLER = "A smaller batch or a larger GPU: they may only hide the fault."
+
+KINDS = [
+    MessageKind(
+        "assertion",
+        Rank.OTHER_FAULT,
+        [
+            Shape(None, "device-side assert triggered"),
+            Shape("pytorch", "] Assertion", r"thread: \[[\d,]{5,20}\] assertion"),
+        ],
+        Diagnosis(
+            "not-memory",
+            "This is not a lack of memory: an assertion failed inside a GPU kernel.",
+            ["Every CUDA call after that fails too, sometimes with words about allocation."],
+            [
+                "Look for an index out of range: a label, token or position beyond its table.",
+                "Run on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to get the true line.",
+            ],
+            [_NOT_SMALLER],
+        ),
+    ),
+    MessageKind(
+        "illegal-access",
+        Rank.OTHER_FAULT,
+        [Shape(None, "illegal memory access"), Shape(None, "CUDA_ERROR_ILLEGAL_ADDRESS")],
+        Diagnosis(
+            "not-memory",
+            "This is not a lack of memory: a GPU kernel used an address that was not its own.",
+            ["That is a bug in a kernel or its inputs, and is often reported at a later line."],
+            [
+                "Run with CUDA_LAUNCH_BLOCKING=1 to get the true line.",
+                "Look at custom extensions, bad indices and tensors of over 2**31 elements.",
+            ],
+            [_NOT_SMALLER],
+        ),
+    ),
+    MessageKind(
+        "on-chip",
+        Rank.OTHER_FAULT,
+        [Shape(None, "out of resource: shared memory")],
+        Diagnosis(
+            "not-memory",
+            "This is not the card's memory: one kernel wants more on-chip shared "
+            "memory than exists.",
+            ["That is a few dozen KiB in each multiprocessor, and is fixed by the architecture."],
+            ["Give the kernel smaller blocks or a lower num_stages, or choose another backend."],
+            ["A smaller batch, or freeing GPU memory."],
+        ),
+    ),
+    MessageKind(
+        "disk",
+        Rank.OTHER_FAULT,
+        [Shape(None, "No space left on device"), Shape(None, "Disk quota exceeded")],
+        Diagnosis(
+            "not-memory",
+            "This is not a lack of memory: a disk is full.",
+            ["TensorFlow raises the same ResourceExhaustedError for both."],
+            ["Free space where checkpoints, caches and temporary files go; `df -h` shows which."],
+            [_NOT_SMALLER],
+        ),
+    ),
+    MessageKind(
+        "timeout",
+        Rank.LOST_PEER,
+        [Shape("pytorch", "collective operation timeout")],
+        Diagnosis(
+            "not-memory",
+            "Nothing here is about memory: the ranks waited for each other until NCCL gave up.",
+            ["One rank was slow, took another path, or had died."],
+            [
+                "Find the first error in each rank's log. If one ran out of memory, "
+                "explain that log."
+            ],
+            ["A longer timeout, unless one rank really is busy for that long."],
+        ),
+    ),
+    MessageKind(
+        "nccl-fault",
+        Rank.LOST_PEER,
+        [Shape(None, "Cuda failure", r"cuda failure \d{0,3} '(?!out of memory)")],
+        Diagnosis(
+            "not-memory",
+            "This is not a lack of memory: a CUDA call inside NCCL failed for another reason.",
+            ["NCCL says 'out of memory' when that is the reason."],
+            ["Run with NCCL_DEBUG=INFO, and see that each rank has a GPU of its own."],
+            [_NOT_SMALLER],
+        ),
+    ),
+]
