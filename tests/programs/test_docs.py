@@ -1,4 +1,4 @@
-"""Runs what the README and the docs show, page by page and in order, and follows their links."""
+"""Runs what the manual shows, page by page and in order, and follows its links."""
 
 import importlib.util
 import os
@@ -11,44 +11,34 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, GiB, cli
-from test_explain import STYLEGAN
 
-import willfit
+DOCS = ROOT / "docs"
+MANUAL = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "benchmarks/accuracy/README.md"]
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMAND = re.compile(r"^(?: {4}| +- run: )((?:python .*\| )?willfit [^[\n]*)$", re.MULTILINE)
-RUN_ELSEWHERE = (
-    *("python3 -m venv", "docker "),  # in test_installing.py
-    "nvidia-smi",  # in test_nvml.py
-    *(".ci/run", "python benchmarks/"),
-    "willfit check [OPTIONS]",
+# A command is indented, or is a step of a workflow. Its output may follow, where `...` is a cut.
+COMMAND = re.compile(
+    r"^(?: {4}| +- run: )(willfit [^[\n]*)$(?:\n\n```\n(?:\.\.\.\n)?(.*))?", re.MULTILINE
 )
-TRAIN = """
-    import argparse, torch
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--batch-size", type=int, default=4)
-    parser.add_argument("--config")
-    rows = parser.parse_args().batch_size << 14
-    torch.nn.Linear(1024, 1024).cuda()(torch.empty(rows, 1024, device="cuda")).sum().backward()
-"""
-LOG = (
-    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 7.79 GiB total "
-    "capacity; 6.10 GiB already allocated; 1.00 GiB free; 6.20 GiB reserved in total by PyTorch)"
-)
+SYNOPSIS = re.compile(r" {4}willfit \w+ \[")
+RUN_ELSEWHERE = ("python3 -m venv", "docker ", ".ci/", "python benchmarks/")
+EXIT_CODES = {"Does not fit": 1, "Could not tell": 3, "Tight": 4}
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def folder(write, machine, monkeypatch, tmp_path):
-    """All that the commands name. Only `run` and `calibrate` have a card."""
+def shell(write, machine, monkeypatch, tmp_path):
+    """Runs a command beside the files that the pages name. Only two verbs have a card."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     shutil.copytree(ROOT / "examples", "examples")
-    write(TRAIN, "train.py")
-    write("rate: 0.1", "c.yaml")
-    write("python train.py", "preprocess.sh")
-    for name in "crash.log", "before.log", "after.log":
-        write(LOG, name)
-    willfit.check([sys.executable, "train.py"], gpu="T4", save="before.willfit")
-    shutil.copy("before.willfit", "after.willfit")
+    write("import torch; torch.empty(1 << 20, device='cuda')", "train.py")
     with_card = shlex.join(machine(8 * GiB)[:-1])
     plain = shlex.join([sys.executable, "-m", "willfit"])
     programs = {
@@ -58,55 +48,67 @@ def folder(write, machine, monkeypatch, tmp_path):
     for name, text in programs.items():
         write(f"#!/bin/sh\n{text}\n", f"bin/{name}").chmod(0o755)
 
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if COMMAND.search(p.read_text())], ids=os.path.basename
-)
-def test_the_commands_of_a_page(page, folder, request):
-    python = request.getfixturevalue("xla_python") if page.stem == "tensorflow" else sys.executable
-    path = os.pathsep.join(map(str, [Path("bin").absolute(), Path(python).parent, os.defpath]))
-    for command in COMMAND.findall(page.read_text()):
+    def shell(command, python):
+        path = os.pathsep.join(map(str, [tmp_path / "bin", Path(python).parent, os.defpath]))
         options = {"capture_output": True, "text": True, "env": os.environ | {"PATH": path}}
-        done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, **options)
+        return subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, **options)
+
+    return shell
+
+
+def exit_code_for(command, first_line):
+    """`fix` starts with the job's verdict too, but succeeds if it finds a plan."""
+    codes = (code for words, code in EXIT_CODES.items() if first_line.startswith(words))
+    return 0 if command.startswith("willfit fix") else next(codes, 0)
+
+
+@pytest.mark.parametrize("page", [p for p in MANUAL if COMMAND.search(p.read_text())], ids=name_of)
+def test_the_commands_of_a_page(page, shell, request):
+    python = request.getfixturevalue("xla_python") if page.stem == "tensorflow" else sys.executable
+    for command, shown in COMMAND.findall(page.read_text()):
+        done = shell(command, python)
         said = done.stdout + done.stderr
-        expected = 1 if said.startswith("Does not fit") and " fix " not in command else 0
-        assert done.returncode == expected, f"{command}\n{said}"
-        assert "Traceback" not in done.stderr, command
+        assert done.returncode == exit_code_for(command, shown), f"{command}\n{said}"
+        assert not shown or shown in said.splitlines(), f"{command}\n{said}"
 
 
-def blocks_of(name, language):
-    text = (ROOT / "docs" / name).read_text()
-    return re.findall(rf"^```{language}\n(\S.*?)^```", text, re.MULTILINE | re.DOTALL)
+def python_blocks_of(name):
+    text = (DOCS / "reference" / name).read_text()
+    return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def test_the_python_example(write, monkeypatch):
     write("import torch; torch.empty(5 << 30, device='cuda')", "train.py")
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.defpath]))
-    (example,) = blocks_of("formats.md", "python")
+    (example,) = python_blocks_of("formats.md")
     printed = subprocess.check_output([sys.executable, "-c", example], text=True)
     assert 20 * GiB < int(printed.split()[0]) < 21 * GiB
     assert "train.py:1" in printed
 
 
 def test_the_notebooks_cells(write):
-    cells = blocks_of("reports.md", "python")
+    cells = python_blocks_of("reports.md")
     write(f"for cell in {cells!r}: print(get_ipython().run_cell(cell).result)")
     ipython = [sys.executable, "-m", "IPython", f"--ipython-dir={Path.cwd()}", "job.py"]
     assert "Does not fit on T4" in subprocess.check_output(ipython, text=True)
 
 
-def test_the_answer_of_explain():
-    traceback = (
-        'Traceback (most recent call last):\n  File "train.py", line 61, in <module>\n'
-        "    loss.backward()\n"
-        '  File "/lib/site-packages/torch/tensor.py", line 185, in backward\n'
-    )
-    (shown,) = blocks_of("explain.md", "")
-    assert cli("explain", input=traceback + STYLEGAN).stdout.split() == shown.split()
+@pytest.mark.parametrize(
+    ("verb", "name"),
+    [
+        *((verb, verb) for verb in ("check", "fix", "run", "explain")),
+        *[("report", "reports"), ("gpus", "cards"), ("calibrate", "cards")],
+    ],
+)
+def test_every_option_is_on_its_verbs_page(verb, name):
+    options = set(re.findall(r"^  (-[\w-]+)", cli(verb, "--help").stdout, re.MULTILINE))
+    named = re.findall(r"(?<![\w-])-[\w-]+", (DOCS / "reference" / f"{name}.md").read_text())
+    assert options - set(named) == {"-h"}
 
 
 def test_the_list_of_cuda_calls_is_up_to_date(tmp_path):
-    tool, calls = "tools/list_cuda_calls.py", "src/willfit/virtual/c/calls.def"
+    tool = "tools/list_cuda_calls.py"
+    (calls,) = (path.relative_to(ROOT) for path in ROOT.glob("src/**/calls.def"))
     for name in tool, calls:
         (tmp_path / name).parent.mkdir(parents=True)
         shutil.copy(ROOT / name, tmp_path / name)
@@ -117,20 +119,24 @@ def test_the_list_of_cuda_calls_is_up_to_date(tmp_path):
     assert "CALL(cudaMalloc3D)" in complete == (tmp_path / calls).read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=os.path.basename)
+@pytest.mark.parametrize("page", MANUAL, ids=name_of)
 def test_no_command_of_a_page_is_left_out(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    for line in re.findall(r"^ {4}\S.*", prose, re.MULTILINE):
-        assert COMMAND.match(line) or line.strip().startswith(RUN_ELSEWHERE), line
-    for name in re.findall(r"\b(?:benchmarks|tests|tools|examples)/[\w/-]+\.\w+", prose):
+    for line in re.findall(r"^ {4}\S.*", prose_of(page), re.MULTILINE):
+        assert COMMAND.match(line) or SYNOPSIS.match(line) or line[4:].startswith(RUN_ELSEWHERE)
+
+
+@pytest.mark.parametrize("page", MANUAL + OTHER_PAGES, ids=name_of)
+def test_the_files_that_a_page_names(page):
+    folders = "benchmarks|docs|examples|tests|tools"
+    for name in re.findall(rf"(?<![\w/])(?:{folders})/[\w/-]+(?:\.\w+)?", prose_of(page)):
         assert (ROOT / name).exists(), name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=os.path.basename)
+@pytest.mark.parametrize("page", MANUAL + OTHER_PAGES, ids=name_of)
 def test_the_links_of_a_page(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
