@@ -5,7 +5,8 @@ import random
 from willfit.analysis import analyse
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
-from willfit.formats.capture import Capture, Frame, Framework, Run, Site, Skip, Stage, Tensor
+from willfit.formats.capture import Capture, Frame, Framework, Run, Site, Stage, Tensor
+from willfit.protocol.records.marks import Skip
 from willfit.public.results import public_result
 
 MiB = 1 << 20
@@ -40,13 +41,13 @@ def training(
     for step in range(steps):
         is_late = step == steps - 1
         if is_late and skipped:
-            stage.skips.append(Skip(len(stage.events), skipped, skipped))
+            stage.marks.append((len(stage.events), Skip(skipped, skipped)))
         if step:
             stage.steps.append((len(stage.events), step + skipped * is_late))
         kept = [allocate(size * (1 + is_late), 3 + n) for n, size in enumerate(sizes)]
         for row in reversed(kept):
             stage.events += [-allocate(4 * MiB, 2), -row]
-    stage.peak_reserved = 3 * sum(sizes) + 8 * MiB * layers
+    stage.use.peak_reserved = 3 * sum(sizes) + 8 * MiB * layers
     return stage
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import willfit
 from willfit.analysis import analyse
-from willfit.formats.capture_file import load_capture
+from willfit.formats.capture.file import load_capture
 from willfit.launch import injection
 
 

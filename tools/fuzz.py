@@ -19,7 +19,7 @@ from rich.console import Console
 with atheris.instrument_imports(include=["willfit"]):
     import willfit
     from willfit.analysis import analyse
-    from willfit.formats.capture_file import load_capture
+    from willfit.formats.capture.file import load_capture
     from willfit.reports.explanation import print_explanation
     from willfit.reports.json_report import explanation_json, json_report
     from willfit.reports.terminal import print_report

@@ -13,7 +13,7 @@ from deviceless import Cudnn
 from willfit.analysis.measures.scratch_sizes import preferred_bytes
 from willfit.cards import find_card
 from willfit.formats.capture import Convolution
-from willfit.formats.capture_file import load_capture
+from willfit.formats.capture.file import load_capture
 
 CARDS = "T4", "A100 40 GB", "RTX 3090", "RTX 4090", "H100", "RTX 5090"
 SMALLEST_OPERANDS = 64 << 20
@@ -31,7 +31,7 @@ def large_convolutions(folder: Path) -> set[Convolution]:
     for path in folder.glob("*.willfit"):
         with path.open("rb") as file:
             for stage in load_capture(file, str(path)).runs[0].stages:
-                found.update(stage.convolutions)
+                found.update(stage.use.convolutions)
     return {each for each in found if operand_bytes(each) >= SMALLEST_OPERANDS}
 
 

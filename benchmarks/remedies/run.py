@@ -18,8 +18,8 @@ from willfit.fixes.remedies.costs import Rates, Work, step_bounds
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.trials.runner import Trials
 from willfit.formats.capture import CardSpec
-from willfit.formats.plan import Remedies
 from willfit.launch import Options
+from willfit.protocol.remedies import Remedies
 from willfit.sandbox import Protection
 
 GiB = 1 << 30

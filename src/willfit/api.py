@@ -21,11 +21,11 @@ from willfit.fixes.remedies.wording import describe_remedies
 from willfit.fixes.result import FixProgress
 from willfit.fixes.settings.selection import parse_wishes
 from willfit.formats.capture import Calibration, Capture, CardSpec, Run
-from willfit.formats.capture_file import dump_capture, load_capture
+from willfit.formats.capture.file import dump_capture, load_capture
 from willfit.formats.secrets import masked
 from willfit.launch import Options, Progress, dry_run
-from willfit.launch.options import Ranks
 from willfit.launch.preflight import require_command
+from willfit.protocol.settings import Ranks
 from willfit.public.results import (
     Comparison,
     Fixes,

@@ -10,8 +10,8 @@ from rich.console import Console
 
 import willfit
 from willfit.analysis import analyse
-from willfit.formats import capture_file
-from willfit.formats.capture_file import dump_capture, load_capture
+from willfit.formats.capture import file as capture_file
+from willfit.formats.capture.file import dump_capture, load_capture
 from willfit.reports.json_report import json_report
 from willfit.reports.terminal import print_report
 

@@ -10,7 +10,7 @@ from conftest import ROOT, MiB, cli, kinds, needs_torch, one_line
 import willfit
 from willfit.analysis.measures.scratch_sizes import preferred_bytes
 from willfit.formats.capture import Convolution
-from willfit.formats.capture_file import dump_capture, load_capture
+from willfit.formats.capture.file import dump_capture, load_capture
 
 CONVOLUTION = """
 layer = nn.Conv2d(64, 64, 3, padding=1, bias=False).cuda().half().requires_grad_(False)
@@ -79,7 +79,7 @@ def test_layout_precision_and_pass_decide_the_scratch(check):
         (stage,) = load_capture(file, "job.willfit").runs[0].stages
 
     def scratch_mib(capability):
-        return [preferred_bytes(each, capability, False) // MiB for each in stage.convolutions]
+        return [preferred_bytes(each, capability, False) // MiB for each in stage.use.convolutions]
 
     assert scratch_mib((8, 6)) == [128, 192, 192, 0, 0, 0]
     assert scratch_mib((9, 0)) == [192, 192, 192, 0, 0, 0]

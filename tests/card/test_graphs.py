@@ -4,7 +4,8 @@ import pytest
 from conftest import MiB, kinds
 
 from willfit.analysis.allocators.replay import Replay
-from willfit.formats.capture import Allocations, PrivateBlock, Stage
+from willfit.formats.capture import Allocations, CardUse, PrivateBlock, Stage
+from willfit.protocol.records.marks import PoolEnded
 
 TAKE = """
         def take(mib): return torch.empty(mib << 20, dtype=torch.uint8, device="cuda").zero_()
@@ -54,8 +55,8 @@ def test_a_private_segment_goes_once_it_is_empty_and_its_pool_has_ended(pool_end
         "job",
         allocations=Allocations(requested=sizes, block=sizes, stream=[0] * 3),
         events=[1, -1, 2, -2, 3],
-        private=[PrivateBlock(row=0, pool=1, segment=1, growth=sizes[0], captured=True)],
-        pool_ends=[(pool_end, 1)],
+        use=CardUse(private=[PrivateBlock(0, pool=1, segment=1, growth=sizes[0], captured=True)]),
+        marks=[(pool_end, PoolEnded(1))],
     )
     replay = Replay(stage)
     assert replay.least_safe_limit == least * MiB

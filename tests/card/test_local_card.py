@@ -13,7 +13,8 @@ from machines import Row, install_nvidia_smi, uuid, virtual_machine, willfit_und
 import willfit
 from willfit.cards import find_card, listing, local_card
 from willfit.cards.local import Machine
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan
+from willfit.formats.plan import SavedPlan, dump_plan
+from willfit.protocol.remedies import Remedies
 
 JOB = [sys.executable, "job.py"]
 FULL, IDLE = Row(900), Row(24100)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, GiB, cli
 
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan
+from willfit.formats.plan import SavedPlan, dump_plan
+from willfit.protocol.remedies import Remedies
 
 PYTHON = sys.executable
 WILLFIT = [PYTHON, "-m", "willfit"]
@@ -23,7 +24,7 @@ ALLOCATE = """
     card, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     def work(turns):
         for _ in range(turns):
-            card.willfit_journal(b'["empty-cache"]\\n')
+            card.willfit_journal(b'["CacheEmptied"]\\n')
     card.cudaMalloc(ctypes.byref(block), 1024)
 """
 

@@ -16,8 +16,9 @@ from willfit.fixes.remedies.attempts import runner_for
 from willfit.fixes.remedies.costs import Rates
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.trials.runner import Trials
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan
+from willfit.formats.plan import SavedPlan, dump_plan
 from willfit.launch import Options
+from willfit.protocol.remedies import Remedies
 from willfit.sandbox import Protection
 
 JOB = [sys.executable, "job.py"]

@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import willfit
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan, load_plan
+from willfit.formats.plan import SavedPlan, dump_plan, load_plan
+from willfit.protocol.remedies import Remedies
 from willfit.units import size_text
 
 JOB = [sys.executable, "job.py"]

@@ -12,17 +12,16 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import asdict
 
 import torch
 import torch._dynamo
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from willfit.formats.plan import Remedies
 from willfit.probe.remedies.refusal import UnsafeRemedyError
 from willfit.probe.remedies.torch import apply
-from willfit.probe.remedies.torch.card import Card
+from willfit.probe.remedies.torch.card import CardAccess
+from willfit.protocol.remedies import Remedies
 
 USES = Counter()
 MiB = 1 << 20
@@ -31,7 +30,7 @@ PARK = {"step_piece_bytes": MiB, "optimizer_host_bytes": 64 * MiB}
 OFFLOAD = {"offload_bytes": 64 * MiB, "in_flight_bytes": 2 * MiB}
 
 
-class Counted(Card):
+class Counted(CardAccess):
     def start_copy(self, host, storage, inwards, kind):
         USES[kind] += 1
         return super().start_copy(host, storage, inwards, kind)
@@ -44,7 +43,7 @@ class Counted(Card):
 
 def remedy(**remedies):
     card = Counted()
-    apply(asdict(Remedies(**remedies)), card)
+    apply(Remedies(**remedies), card)
     return card
 
 

@@ -126,10 +126,11 @@ def main(names):
     counting(engine, "checkpoint", calls)
     counting(engine, "split", calls)
     apply = load("probe.remedies.keras").apply
+    remedies = load("protocol.remedies").Remedies
     trainer = engine.trainer.Trainer
     methods = {n: vars(trainer).get(n) for n in ("train_step", "compute_loss_and_updates")}
     for title, pieces, share in ("pieces", 3, 0), ("recompute", 0, 1), ("both", 3, 0):
-        apply({"keras_batch_pieces": pieces, "keras_recompute_share": share})
+        apply(remedies(keras_batch_pieces=pieces, keras_recompute_share=share))
         for name in [name for name in names if not pieces or may_split(engine, name)]:
             calls.clear()
             pairs = zip(expected[name], train(name), strict=True)

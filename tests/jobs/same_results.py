@@ -17,7 +17,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy
@@ -27,10 +26,10 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from willfit.formats.plan import Remedies
 from willfit.probe.remedies.torch import apply, optimizers
-from willfit.probe.remedies.torch.card import Card
+from willfit.probe.remedies.torch.card import CardAccess
 from willfit.probe.remedies.torch.moving import host_copies
+from willfit.protocol.remedies import Remedies
 
 DEVICE = sys.argv[1]
 USES = Counter()
@@ -41,7 +40,7 @@ class Ended:
         pass
 
 
-class Host(Card):
+class Host(CardAccess):
     """The host's own memory in a card's place. Storages really are emptied and filled again."""
 
     type = "cpu"
@@ -67,7 +66,7 @@ class Host(Card):
         return Ended()
 
 
-class Counted(Host if DEVICE == "cpu" else Card):
+class Counted(Host if DEVICE == "cpu" else CardAccess):
     def start_copy(self, host, storage, inwards, kind):
         USES[kind] += 1
         return super().start_copy(host, storage, inwards, kind)
@@ -399,7 +398,7 @@ REMEDIES = {
 
 def outcome(job, remedies):
     if remedies:
-        apply(asdict(REMEDIES[remedies]), Counted())
+        apply(REMEDIES[remedies], Counted())
     for seed in random.seed, numpy.random.seed, torch.manual_seed:
         seed(0)
     results = JOBS[job]()

@@ -21,10 +21,11 @@ from willfit.analysis import analyse
 from willfit.fixes.remedies.saved import matching_plan
 from willfit.fixes.result import Plan, Point, SettingEffect
 from willfit.formats.capture import Uncovered
-from willfit.formats.capture_file import dump_capture, load_capture
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan, load_plan
+from willfit.formats.capture.file import dump_capture, load_capture
+from willfit.formats.plan import SavedPlan, dump_plan, load_plan
 from willfit.formats.secrets import masked
 from willfit.formats.secrets.walking import KEPT
+from willfit.protocol.remedies import Remedies
 from willfit.reports.json_report import fixes_json, json_report
 
 MARK = "S3CR"
@@ -342,7 +343,9 @@ def words_in(value):
 
 def test_a_masked_capture_gives_the_same_answer_whatever_the_password():
     made_up = capture_of(training(layers=2))
-    made_up.runs[0].stages[0].uncovered = [Uncovered("unseen-data", "/a/train.py:3", "f()", "No.")]
+    made_up.runs[0].stages[0].covering.uncovered = [
+        Uncovered("unseen-data", "/a/train.py:3", "f()", "No.")
+    ]
     made_up.runs[0].accepted = ["unseen-data:train.py:3"]
 
     def answer(capture):

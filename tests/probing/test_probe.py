@@ -10,7 +10,7 @@ from willfit.analysis.measures.kinds import classify
 from willfit.analysis.measures.places import step_at, where
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
-from willfit.formats.capture_file import load_capture
+from willfit.formats.capture.file import load_capture
 from willfit.launch.injection import environment, install_card
 
 TRAINING = """

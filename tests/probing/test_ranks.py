@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 from captures import MiB, capture_of, training
 from conftest import kinds
+from willfit.launch.symmetry import note_unlike_ranks
 
 from willfit.analysis import analyse
 from willfit.fixes.search.card_counts import command_for
 from willfit.formats.capture import Dataset, Rank
 from willfit.launch.ranks.process_groups import ProcessGroup
-from willfit.launch.symmetry import note_unlike_ranks
 
 
 @pytest.fixture

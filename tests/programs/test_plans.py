@@ -17,8 +17,9 @@ from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.saved import saved_plan
 from willfit.fixes.remedies.wording import describe_cost
 from willfit.fixes.trials.runner import Trials
-from willfit.formats.plan import Remedies, dump_plan
+from willfit.formats.plan import dump_plan
 from willfit.launch import Options
+from willfit.protocol.remedies import Remedies
 from willfit.sandbox import Protection
 
 JOB = [sys.executable, str(ROOT / "benchmarks/remedies/job.py")]

@@ -9,7 +9,8 @@ from fixes.test_remedies import require_same_results
 
 import willfit
 from real_card.test_predictions import workload
-from willfit.formats.plan import Remedies, SavedPlan, dump_plan
+from willfit.formats.plan import SavedPlan, dump_plan
+from willfit.protocol.remedies import Remedies
 
 BLOCKS = tuple(f"Sequential.{index}" for index in range(3))
 MOVING = {"offload_bytes": 1024 * MiB, "in_flight_bytes": 64 * MiB}

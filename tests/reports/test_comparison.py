@@ -7,7 +7,7 @@ from captures import capture_of, result_of, training
 from conftest import cli, one_line
 
 import willfit
-from willfit.formats.capture_file import dump_capture
+from willfit.formats.capture.file import dump_capture
 
 
 def save(name, stage, *arguments):

@@ -12,7 +12,7 @@ from conftest import ROOT, cli
 from playwright.sync_api import expect, sync_playwright
 
 import willfit
-from willfit.formats.capture_file import dump_capture
+from willfit.formats.capture.file import dump_capture
 from willfit.units import size_text
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}

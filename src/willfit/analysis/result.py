@@ -5,6 +5,7 @@ from typing import Literal
 
 from willfit.analysis.profile import Profile
 from willfit.formats.capture import HeldBack
+from willfit.protocol.remarks import RemarkKind
 
 Verdict = Literal["fits", "tight", "does-not-fit", "unknown"]
 Status = Literal["finished", "stopped", "failed", "killed"]
@@ -68,7 +69,7 @@ class Failure(Place):
 class Remark:
     """A finding, an assumption, or a reason why the run did not cover the job."""
 
-    kind: str
+    kind: RemarkKind
     text: str
     where: str | None = None
     step: int | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+from willfit.analysis.interpreting import interpreted
 from willfit.analysis.measures.bfc_need import need_of_stage
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.thinning import make_profile
@@ -35,6 +36,7 @@ from willfit.analysis.result import (
 )
 from willfit.cards import Card, catalogue
 from willfit.formats.capture import Capture, CardSpec, Run, Stage
+from willfit.protocol.records.marks import Skip
 
 _WORST_FIRST: tuple[Verdict, ...] = ("does-not-fit", "unknown", "tight", "fits")
 
@@ -44,7 +46,7 @@ def card_spec(card: Card) -> CardSpec:
     return CardSpec(**{name: getattr(card, name) for name in names})
 
 
-class _Job:
+class _JudgedRun:
     """One run, ready to be judged against any card of its architecture."""
 
     def __init__(self, run: Run, in_use: int) -> None:
@@ -110,7 +112,7 @@ class _Job:
         if not self.speaks_for(card) or is_beyond_model(self.run) or self.gaps_of_choice(card):
             return "unknown"
         ran_out = any(stage_need.refused_at is not None for stage_need in self.stage_needs)
-        if any(note.kind == "no-addresses" for stage in self.run.stages for note in stage.notes):
+        if any(stage.noted("no-addresses") for stage in self.run.stages):
             return "unknown"
         room, (low, high) = card.capacity_bytes - in_use, self.need_range(card)
         failure = self.first_failure(card, in_use)
@@ -163,44 +165,45 @@ def _figures(stage_needs: list[StageNeed], card: CardSpec, in_use: int) -> Figur
 
 def analyse(capture: Capture) -> Result:
     in_use = capture.in_use_bytes
-    jobs = [_Job(run, in_use) for run in capture.runs]
+    runs = [_JudgedRun(interpreted(run), in_use) for run in capture.runs]
 
-    def job_for(card: CardSpec) -> _Job:
-        return max(jobs, key=lambda job: (job.run.card == card, job.speaks_for(card)))
+    def run_for(card: CardSpec) -> _JudgedRun:
+        return max(runs, key=lambda judged: (judged.run.card == card, judged.speaks_for(card)))
 
     asked = [
-        CardVerdict(card.name, card.capacity_bytes, job.verdict(card, in_use), job.need(card))
-        for card, job in zip(capture.cards, map(job_for, capture.cards), strict=True)
+        CardVerdict(card.name, card.capacity_bytes, judged.verdict(card, in_use), judged.need(card))
+        for card, judged in zip(capture.cards, map(run_for, capture.cards), strict=True)
     ]
     worst = min(asked, key=lambda answer: _WORST_FIRST.index(answer.verdict))
     card = capture.cards[asked.index(worst)]
-    job = job_for(card)
-    stage_need = job.worst_stage(card)
-    figures = _figures(job.stage_needs, card, in_use)
+    judged = run_for(card)
+    stage_need = judged.worst_stage(card)
+    figures = _figures(judged.stage_needs, card, in_use)
     fitting: list[str] = []
     unverified: list[str] = []
     for other in map(card_spec, catalogue() if stage_need else ()):
-        judge = job_for(other) if job_for(other).speaks_for(other) else job
+        judge = run_for(other) if run_for(other).speaks_for(other) else judged
         if other.capacity_bytes - in_use < judge.need_range(other)[1] or judge.was_refused:
             continue
         if judge.verdicts_by_cap(other) - {"fits"}:
             continue
         verified = judge.verdict(other, in_use) == "fits"
         (fitting if verified else unverified).append(other.name)
-    gaps = [*job.gaps_of_choice(card), *job.gaps]
-    if not job.speaks_for(card):
+    gaps = [*judged.gaps_of_choice(card), *judged.gaps]
+    if not judged.speaks_for(card):
         text = (
-            f"The job ran on {job.run.card.name}, and may go another way on {card.name}. "
+            f"The job ran on {judged.run.card.name}, and may go another way on {card.name}. "
             "Check it with that card."
         )
         gaps = [Remark("other-card", text), *gaps]
     findings = find_findings(stage_need, card, in_use) if stage_need else []
-    tried = list(dict.fromkeys(harm.remark for harm in job.harms))
-    if any(harm.stage_need is stage_need for harm in job.harms):  # its step is not the real job's
+    tried = list(dict.fromkeys(harm.remark for harm in judged.harms))
+    if any(harm.stage_need is stage_need for harm in judged.harms):
+        # Its step is not the real job's.
         findings = [finding for finding in findings if finding.kind != "late-peak"]
     place = (stage_need.stage.gpu, stage_need.stage.rank) if stage_need else None
-    stages = [each.stage for each in job.as_run if (each.stage.gpu, each.stage.rank) == place]
-    assumptions = find_assumptions(job.as_run, card) + rerun_assumptions(job.run)
+    stages = [each.stage for each in judged.as_run if (each.stage.gpu, each.stage.rank) == place]
+    assumptions = find_assumptions(judged.as_run, card) + rerun_assumptions(judged.run)
     capability = ".".join(map(str, card.compute_capability))
     return Result(
         **vars(figures),
@@ -214,23 +217,23 @@ def analyse(capture: Capture) -> Result:
         ),
         command=capture.command,
         complete=not gaps,
-        hard=job.run.hard,
+        hard=judged.run.hard,
         seconds=round(sum(run.seconds for run in capture.runs), 2),
-        devices=job.devices(card, in_use),
-        stages=[_summarise(stage, job, card) for stage in job.run.stages if _matters(stage)],
+        devices=judged.devices(card, in_use),
+        stages=[_summarise(stage, judged, card) for stage in judged.run.stages if _matters(stage)],
         cards=asked,
         cards_that_fit=fitting,
         cards_unverified=unverified,
-        findings=[*rank_findings(job.run, card), *tried, *findings],
-        assumptions=[*local_assumptions(card, in_use), *rank_assumptions(job.run), *assumptions],
+        findings=[*rank_findings(judged.run, card), *tried, *findings],
+        assumptions=[*local_assumptions(card, in_use), *rank_assumptions(judged.run), *assumptions],
         gaps=gaps,
-        protected=job.run.protected,
-        held_back=job.run.held_back,
+        protected=judged.run.protected,
+        held_back=judged.run.held_back,
         remedies=capture.remedies,
-        gpus=job.run.gpus,
-        coverage=coverage_of(stages, job.run),
-        accepted=job.accepted,
-        _profile=make_profile(job.on_gpu_of(stage_need), stage_need, card, in_use)
+        gpus=judged.run.gpus,
+        coverage=coverage_of(stages, judged.run),
+        accepted=judged.accepted,
+        _profile=make_profile(judged.on_gpu_of(stage_need), stage_need, card, in_use)
         if stage_need
         else Profile(),
     )
@@ -240,9 +243,9 @@ def _matters(stage: Stage) -> bool:
     return stage.used_card or (stage.exit_code != 0 and not stage.is_aside)
 
 
-def _summarise(stage: Stage, job: _Job, card: CardSpec) -> StageSummary:
+def _summarise(stage: Stage, judged: _JudgedRun, card: CardSpec) -> StageSummary:
     stage_need = next(
-        (stage_need for stage_need in job.stage_needs if stage_need.stage is stage), None
+        (stage_need for stage_need in judged.stage_needs if stage_need.stage is stage), None
     )
     peak = stage_need.usage.peak if stage_need else None
     ended: Status = (
@@ -255,10 +258,10 @@ def _summarise(stage: Stage, job: _Job, card: CardSpec) -> StageSummary:
         steps=stage.steps[-1][1] + 1 if stage_need else 0,
         need_bytes=stage_need.need(card) if stage_need else 0,
         allocated_bytes=peak.allocated_bytes if peak else 0,
-        reserved_bytes=stage.peak_reserved,
+        reserved_bytes=stage.use.peak_reserved,
         where=peak.where if peak else None,
         error=stage.error,
-        steps_skipped=sum(skip.steps for skip in stage.skips) if stage_need else 0,
+        steps_skipped=sum(skip.steps for _, skip in stage.marked(Skip)) if stage_need else 0,
         step_peaks=stage_need.usage.step_peaks() if stage_need else [],
         gpu=stage.gpu,
         rank=stage.rank.number if stage.rank else None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from willfit.analysis.result import Result, Verdict
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 PlanKind = Literal["same-results", "accumulation", "remedies", "changes-training", "card"]
 

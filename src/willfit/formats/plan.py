@@ -10,33 +10,11 @@ from dataclasses import asdict, dataclass, field, fields
 from willfit.errors import UsageError
 from willfit.formats.secrets import masked
 from willfit.formats.typed_json import decode, require_format
+from willfit.protocol.remedies import Remedies
 
 FORMAT = 1
 LARGEST_PLAN = 4 << 20
 _AGAIN = "Make one with `willfit fix -o FILE -- COMMAND`."
-
-
-@dataclass(frozen=True)
-class Remedies:
-    """Each is off at its default."""
-
-    expandable_segments: bool = False
-    loss_piece_bytes: int = 0
-    step_piece_bytes: int = 0
-    optimizer_host_bytes: int = 0  # needs step_piece_bytes
-    above_bytes: int = 0  # while the card holds less, the next two do nothing
-    recompute: tuple[str, ...] = ()  # modules
-    offload_bytes: int = 0
-    stream_above_bytes: int = 0
-    in_flight_bytes: int = 0  # of the two above
-    tensorflow_reserve_bytes: int = 0  # left outside its pool
-    jax_fraction: float = 0.0  # of the card, for its pool
-    keras_batch_pieces: int = 0
-    keras_recompute_share: float = 0.0  # of each model, from its start
-    # These change the numbers.
-    sixteen_bit: bool = False
-    eight_bit_optimizer: bool = False
-    frozen_share: float = 0.0
 
 
 @dataclass(frozen=True)

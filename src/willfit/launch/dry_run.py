@@ -4,7 +4,13 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 
-from willfit.formats.capture import CardSpec, Run, Stage
+from willfit.analysis.reruns import (
+    has_jumped,
+    refutes_nothing,
+    skipping_may_have_broken,
+    wants_all_ranks,
+)
+from willfit.formats.capture import CardSpec, Run
 from willfit.launch.injection import environment, install_card, install_probe
 from willfit.launch.monitor import RunMonitor
 from willfit.launch.options import Options
@@ -13,7 +19,6 @@ from willfit.launch.process import process_tree
 from willfit.launch.process.janitor import run_directory_with_janitor
 from willfit.launch.process.output import Output
 from willfit.launch.process.signals import Interruptions
-from willfit.launch.symmetry import wants_all_ranks
 from willfit.sandbox import Sandbox
 
 
@@ -27,52 +32,16 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
         run, output = _run_once(command, card, options)
         run = replace(run, seconds=seconds + run.seconds)
     while options.skips and skipping_may_have_broken(run):
-        has_jumped = options.jumps and any(map(_has_jumped, run.stages))
-        options = replace(options, jumps=False, skips=has_jumped)
+        options = replace(options, jumps=False, skips=options.jumps and has_jumped(run))
         again, new_output = _run_once(command, card, options)
         seconds = run.seconds + again.seconds
-        if _reached_a_limit(again) and _failed_later(run, again):
+        if refutes_nothing(again, run):
             return replace(run, seconds=seconds), output
-        notes = (note for stage in run.stages for note in stage.notes)
-        line = next((note.detail for note in notes if note.kind == "strayed"), run.strayed_at)
+        lines = (note.detail for stage in run.stages for note in stage.noted("strayed"))
+        line = next(lines, run.strayed_at)
         run = replace(again, seconds=seconds, skipping_failed=True, strayed_at=line)
         output = new_output
     return run, output
-
-
-def _has_jumped(stage: Stage) -> bool:
-    return stage.stopped == "strayed" or any(not skip.is_scouted for skip in stage.skips)
-
-
-def _reached_a_limit(run: Run) -> bool:
-    return run.ending == "timeout" or any(stage.stopped == "size" for stage in run.stages)
-
-
-def _failed_later(run: Run, again: Run) -> bool:
-    """Then the second run has refuted nothing, and the first one's error is the news."""
-    reached = max((stage.steps[-1][1] for stage in again.stages), default=0)
-    return any(stage.error and stage.steps[-1][1] > reached for stage in run.stages)
-
-
-def skipping_may_have_broken(run: Run) -> bool:
-    if run.is_distributed and run.was_refused:  # the others end because one GPU is full
-        return any(stage.stopped == "strayed" for stage in run.stages)
-    is_stuck = run.ending == "stalled" or (
-        any(stage.stopped == "stuck" for stage in run.stages)
-        and all(stage.stopped in ("", "stuck") and stage.exit_code == 0 for stage in run.stages)
-    )
-    if is_stuck and any(map(_was_meddled_with, run.stages)):
-        return True
-    return run.ending == "exited" and any(map(_skip_may_have_broken, run.stages))
-
-
-def _skip_may_have_broken(stage: Stage) -> bool:
-    failed = stage.exit_code != 0 and all(stage.allocations.block)
-    return stage.stopped == "strayed" or (failed and _was_meddled_with(stage))
-
-
-def _was_meddled_with(stage: Stage) -> bool:
-    return bool(stage.skips or stage.before_scouting)
 
 
 def _run_once(command: Sequence[str], card: CardSpec, options: Options) -> tuple[Run, str]:

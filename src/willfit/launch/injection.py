@@ -1,19 +1,24 @@
 """Puts the card and the probe into the run's directory, and leads the job's processes to it."""
 
-import json
 import os
 import shlex
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 from willfit import sandbox, virtual
 from willfit.cards import threads_per_multiprocessor
 from willfit.formats.capture import CardSpec
-from willfit.formats.plan import Remedies
 from willfit.launch.options import Options
+from willfit.protocol.remedies import Remedies
+from willfit.protocol.settings import (
+    CardSettings,
+    DryRunSettings,
+    PlanSettings,
+    WarmSettings,
+    save_settings,
+)
 
 # What the allocator sees unless the capacity is enforced. Expandable segments reserve addresses
 # for more than all of it, for each pool and stream, so it cannot be much larger.
@@ -31,15 +36,23 @@ def install_card(
 ) -> None:
     for name in *virtual.LIBRARY_NAMES, *virtual.CUDA_10_NAMES:
         (directory / name).symlink_to(virtual.LIBRARY)
-    sizes = (card.capacity_bytes, in_use + card.context_bytes) if hard else (ROOMY_BYTES, 0)
-    capability = card.compute_capability
-    threads = threads_per_multiprocessor(capability)
-    name = "NVIDIA " + " ".join(card.name.split())
-    shown = card.capacity_bytes, in_use, card.context_bytes
-    description = virtual.card_file(
-        name, *sizes, shown, capability, card.multiprocessors, threads, gpus
+    major, minor = card.compute_capability
+    blocks, shared_bytes = virtual.multiprocessor_limits(card.compute_capability)
+    settings = CardSettings(
+        gpus=gpus,
+        total=card.capacity_bytes if hard else ROOMY_BYTES,
+        unavailable=in_use + card.context_bytes if hard else 0,
+        capacity=card.capacity_bytes,
+        in_use=in_use,
+        context=card.context_bytes,
+        capability=major * 10 + minor,
+        multiprocessors=card.multiprocessors,
+        threads_per_multiprocessor=threads_per_multiprocessor(card.compute_capability),
+        blocks_per_multiprocessor=blocks,
+        shared_per_multiprocessor=shared_bytes,
+        name="NVIDIA " + " ".join(card.name.split()),
     )
-    (directory / "card").write_text(description, encoding="utf-8")
+    save_settings(directory, settings)
     _install_nvidia_smi(directory / "bin" / "nvidia-smi")
 
 
@@ -55,38 +68,38 @@ def link_probe(directory: Path) -> None:
     (directory / _SITECUSTOMIZE.name).symlink_to(_SITECUSTOMIZE)
 
 
-def plan_for_probe(remedies: Remedies, frameworks: Mapping[str, str]) -> dict[str, object] | None:
-    plan: dict[str, object] = {"remedies": asdict(remedies), "frameworks": dict(frameworks)}
-    return None if remedies == Remedies() else plan
+def plan_settings(remedies: Remedies, frameworks: Mapping[str, str]) -> PlanSettings | None:
+    return None if remedies == Remedies() else PlanSettings(remedies, dict(frameworks))
 
 
 def install_probe(
-    directory: Path, card: CardSpec, options: Options, warm: Mapping[str, object] | None = None
-) -> None:
+    directory: Path, card: CardSpec, options: Options, warm: WarmSettings | None = None
+) -> DryRunSettings:
     link_probe(directory)
     major, minor = card.compute_capability
-    settings = {
-        "capacity": card.capacity_bytes,
-        "available": card.capacity_bytes - options.in_use - card.context_bytes,
-        "capability": major * 10 + minor,
-        "hard": options.hard,
-        "gpus": options.gpus,
-        "ranks": options.ranks,
-        "steps": options.steps,
-        "skips": options.skips,
-        "jumps": options.skips and options.jumps,
-        "patience": PATIENCE,
-        "timeout": min(options.timeout, _LONGEST_TIMEOUT),
-        "allows_every_host": options.protection.allows_every_host,
-        "protected": not options.protection.unprotected,
-        "finds_settings": options.on_setting_sources is not None,
-        "longest_side": options.variation.longest_side,
-        "warm": warm,
-        "plan": plan_for_probe(options.remedies, options.frameworks),
-        "studies": options.op_traces,
-        "began": time.time(),
-    }
-    (directory / "settings.json").write_text(json.dumps(settings))
+    settings = DryRunSettings(
+        capacity=card.capacity_bytes,
+        available=card.capacity_bytes - options.in_use - card.context_bytes,
+        capability=major * 10 + minor,
+        hard=options.hard,
+        gpus=options.gpus,
+        ranks=options.ranks,
+        steps=options.steps,
+        skips=options.skips,
+        jumps=options.skips and options.jumps,
+        patience=PATIENCE,
+        timeout=min(options.timeout, _LONGEST_TIMEOUT),
+        allows_every_host=options.protection.allows_every_host,
+        protected=not options.protection.unprotected,
+        finds_settings=options.on_setting_sources is not None,
+        longest_side=options.variation.longest_side,
+        warm=warm,
+        plan=plan_settings(options.remedies, options.frameworks),
+        op_trace=options.op_traces,
+        began=time.time(),
+    )
+    save_settings(directory, settings)
+    return settings
 
 
 def environment(directory: Path) -> dict[str, str]:

@@ -63,7 +63,7 @@ class RunMonitor:
         exit_code = root.wait()
         self._read_journals()
         journals = list(self._journals.values())
-        held_back = [item for journal in journals for item in journal.held_back]
+        held_back = [item for journal in journals for item in journal.account.life.held_back]
         held_back = list(dict.fromkeys(held_back + self._sandbox.finish()))
         # A search would take a trial that was ended for one that does not help.
         if ending == "disk-full" and self._options.cancelled:
@@ -75,7 +75,7 @@ class RunMonitor:
             self._options.on_setting_sources(
                 [
                     replace(
-                        each.setting_sources,
+                        each.account.setting_sources,
                         stage=each.stage.name,
                         arguments=each.process.arguments,
                         directory=each.process.directory,
@@ -87,7 +87,7 @@ class RunMonitor:
             )
         if self._options.on_op_traces:
             self._options.on_op_traces(
-                {each.stage.name: each.op_tracing.op_trace for each in journals}
+                {each.stage.name: each.account.operations.trace for each in journals}
             )
         return Run(
             card=self._card,
@@ -155,7 +155,7 @@ class RunMonitor:
             stage, process = journal.stage, journal.process
             if process and stage.exit_code is None and (stage.events or journal.loads_framework):
                 name, step = stage_name(process.arguments), stage.steps[-1][1]
-                return Progress(self._card.name, self._seconds, name, step, stage.peak_reserved)
+                return Progress(self._card.name, self._seconds, name, step, stage.use.peak_reserved)
         return Progress(self._card.name, self._seconds)
 
 

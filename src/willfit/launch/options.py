@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from willfit.formats.capture import Run
-from willfit.formats.journal.op_trace import OpTrace, OpTraceDepth
+from willfit.formats.journal.op_trace import OpTrace
 from willfit.formats.journal.setting_sources import SettingSources
-from willfit.formats.plan import Remedies
+from willfit.protocol.remedies import Remedies
+from willfit.protocol.settings import OpTraceDepth
 from willfit.sandbox import Protection
 
 Ranks = Literal["auto", "all", "distinct"]  # which of them are run

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from willfit.errors import UsageError
-from willfit.formats.journal.reader import Process
-from willfit.formats.plan import Remedies
-from willfit.launch.injection import link_probe, plan_for_probe
+from willfit.launch.injection import link_probe, plan_settings
 from willfit.launch.process.janitor import run_directory_with_janitor
+from willfit.protocol.real_run import OutOfMemory, Peaks
+from willfit.protocol.records.process import Process
+from willfit.protocol.remedies import Remedies
+from willfit.protocol.settings import RealRunSettings, save_settings
 
 _RELAYED = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGALRM SIGXCPU"
 _BROADCAST_SECONDS = 0.1
@@ -26,19 +28,10 @@ class Refusal:
     """A process that ran out of memory. Only PyTorch leaves a snapshot."""
 
     process: Process
-    snapshot: bytes = b""
-    step: int = 0
-    version: str = ""
-    error: str = ""
-
-
-@dataclass(frozen=True)
-class Peaks:
-    """The most that one process held, on its fullest GPU. A figure of 0 is not known."""
-
-    allocated: int
-    reserved: int
-    free_without_pool: int = 0  # of the card as the process ended, had it reserved nothing
+    step: int
+    version: str
+    error: str
+    snapshot: bytes
 
 
 def real_run(
@@ -49,7 +42,7 @@ def real_run(
         directory = run_directory / "probe"
         directory.mkdir()
         link_probe(directory)
-        (directory / "real.json").write_text(json.dumps(plan_for_probe(remedies, frameworks)))
+        save_settings(directory, RealRunSettings(plan_settings(remedies, frameworks)))
         paths = filter(None, [str(directory), os.environ.get("PYTHONPATH")])
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         with _Relay(command) as relay:
@@ -65,15 +58,15 @@ def real_run(
 def _peaks(directory: Path) -> Iterator[Peaks]:
     for path in directory.glob("*.peaks"):
         with suppress(OSError, ValueError):  # it may have been killed while it wrote
-            yield Peaks(**json.loads(path.read_bytes()))
+            yield Peaks(*json.loads(path.read_bytes()))
 
 
 def _first_refusal(directory: Path) -> Refusal | None:
     for path in sorted(directory.glob("*.failure"), key=os.path.getmtime):
         with suppress(OSError, ValueError):  # it may have been killed while it wrote
-            fields = json.loads(path.read_bytes())
-            snapshot = b"" if "error" in fields else path.with_suffix(".snapshot").read_bytes()
-            return Refusal(Process(**fields.pop("process")), snapshot, **fields)
+            left = OutOfMemory(*json.loads(path.read_bytes()))
+            snapshot = b"" if left.error else path.with_suffix(".snapshot").read_bytes()
+            return Refusal(Process(*left.process), left.step, left.version, left.error, snapshot)
     return None
 
 

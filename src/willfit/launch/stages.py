@@ -5,20 +5,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from willfit.formats.capture import Framework, Stage, Trial
-from willfit.formats.journal.reader import Journal, Process
-from willfit.launch.sources import describe_frames, package_of
-from willfit.launch.symmetry import note_unlike_ranks
+from willfit.formats.capture import Framework, Stage, TriedSide
+from willfit.formats.journal.reader import Journal
+from willfit.protocol.records.process import Process
+from willfit.sources.frames import describe_frames, package_of
+from willfit.sources.rank_tests import note_rank_tests
 
 _FAILED_EXEC = 255  # of subprocess's child, whose parent gets an exception
 
 
-def collect_stages(journals: list[Journal], root: int) -> tuple[list[Stage], list[Trial]]:
+def collect_stages(journals: list[Journal], root: int) -> tuple[list[Stage], list[TriedSide]]:
     names: dict[int, str] = {}
     frameworks: dict[int, Framework | None] = {}
     taken: Counter[str] = Counter()
     stages: list[Stage] = []
-    trials: list[Trial] = []
+    trials: list[TriedSide] = []
     for journal in journals:
         stage, process = journal.stage, journal.process
         if process and _is_worker(process):
@@ -29,7 +30,7 @@ def collect_stages(journals: list[Journal], root: int) -> tuple[list[Stage], lis
             stage.framework = stage.framework or frameworks[process.parent]
         names[journal.pid], frameworks[journal.pid] = stage.name, stage.framework
         belongs = _belongs_to_job(journal, is_root=journal.pid == root)
-        if not belongs and not stage.held:
+        if not belongs and not stage.use.held:
             continue
         stage.is_aside = not belongs  # it has only made a context
         if stage.rank and stage.rank.world > 1:
@@ -39,35 +40,25 @@ def collect_stages(journals: list[Journal], root: int) -> tuple[list[Stage], lis
             stage.name += f" #{taken[stage.name]}"
         if process:
             describe_frames(stage, process)
-            _mark_plain_computation(stage)
-        parts = journal.gpus.stages()
+        parts = journal.account.gpus.stages()
         for part in parts[bool(stage.rank) :] if len(parts) > 1 else ():
             part.name += f" on GPU {part.gpu}"
         stages += parts
         trials += _trials_of(journal, parts, process) if process else []
-    note_unlike_ranks(stages)
+    note_rank_tests(stages)
     return stages, trials
 
 
-def _trials_of(journal: Journal, parts: list[Stage], process: Process) -> Iterator[Trial]:
+def _trials_of(journal: Journal, parts: list[Stage], process: Process) -> Iterator[TriedSide]:
     names = {part.gpu: part.name for part in parts}
     for fork in journal.forks:
-        describe_frames(fork.journal.stage, process)
-        for part in fork.journal.gpus.stages():
-            yield Trial(
-                fork.where, fork.code, replace(part, name=names.get(part.gpu, parts[0].name))
+        describe_frames(fork.account.stage, process)
+        for part in fork.account.gpus.stages():
+            yield TriedSide(
+                fork.began.where,
+                fork.began.code,
+                replace(part, name=names.get(part.gpu, parts[0].name)),
             )
-
-
-def _mark_plain_computation(stage: Stage) -> None:
-    """A stage that runs no model is not loading throughout: all but its uploads is its work."""
-    if any(site.phase in ("forward", "backward", "evaluation") for site in stage.sites):
-        return
-    rows = stage.allocations
-    loaded = {site for site, kind in zip(rows.site, rows.seen_as, strict=True) if kind}
-    for index, site in enumerate(stage.sites):
-        if site.phase == "load" and not site.kind and index not in loaded:
-            stage.sites[index] = replace(site, phase="evaluation")
 
 
 def _belongs_to_job(journal: Journal, is_root: bool) -> bool:

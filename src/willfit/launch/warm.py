@@ -1,22 +1,23 @@
 """Runs one Python program many times, and pays for its imports once. See probe/warm.py."""
 
-import json
 import os
 import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from willfit.errors import needing_temporary_room
 from willfit.formats.capture import CardSpec, Run
-from willfit.launch.injection import environment, install_card, install_probe, plan_for_probe
+from willfit.launch.injection import environment, install_card, install_probe, plan_settings
 from willfit.launch.monitor import RunMonitor
 from willfit.launch.options import Options
 from willfit.launch.process import process_tree
 from willfit.launch.process.janitor import run_directory_with_janitor
 from willfit.launch.process.output import Output
 from willfit.launch.process.signals import Interruptions
+from willfit.protocol.settings import WarmSettings, save_settings
 from willfit.sandbox import Sandbox
 
 _POLL_SECONDS = 0.01
@@ -37,8 +38,8 @@ class WarmRunner:
                 Sandbox(run_directory, options.protection)
             )
             install_card(run_directory, card, options.in_use, options.hard, options.gpus)
-            warm = {"modules": modules, "words": len(command), "launcher": os.getpid()}
-            install_probe(run_directory, card, options, warm)
+            self._warm = WarmSettings(os.getpid(), modules, len(command), list(command))
+            self._settings = install_probe(run_directory, card, options, self._warm)
             variables = sandbox.restrict(environment(run_directory))
             self._server = stack.enter_context(
                 process_tree.start(command, variables, sandbox.confinement, subprocess.PIPE)
@@ -62,14 +63,16 @@ class WarmRunner:
         self._sandbox.reset()
         self._sandbox.show_instead(options.variation.files)
         monitor = RunMonitor(self._run_directory, self._sandbox, self._card, options)
-        request = {
-            "command": list(command),
-            "steps": options.steps,
-            "plan": plan_for_probe(options.remedies, options.frameworks),
-            "studies": options.op_traces,
-        }
+        settings = replace(
+            self._settings,
+            steps=options.steps,
+            plan=plan_settings(options.remedies, options.frameworks),
+            op_trace=options.op_traces,
+            warm=replace(self._warm, command=list(command)),
+        )
+        save_settings(self._run_directory, settings)
         with suppress(OSError):
-            os.write(self._server.stdin.fileno(), json.dumps(request).encode() + b"\n")
+            os.write(self._server.stdin.fileno(), b"\n")
         copy = _Copy(self._await("started", output), self._run_directory / "ended", self._server)
         return monitor.follow(copy, output, Interruptions(), spare=self._server.pid), output.text
 

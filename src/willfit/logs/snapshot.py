@@ -32,7 +32,7 @@ def explain_snapshot(file: BinaryIO, name: str) -> Explanation:
         incident = Incident("allocator", "pytorch", row == len(rows.block) - 1, sizes=sizes)
     else:
         position = usage.peak_position
-        incident = Incident("snapshot", "pytorch", sizes={"reserved": stage.peak_reserved})
+        incident = Incident("snapshot", "pytorch", sizes={"reserved": stage.use.peak_reserved})
     incident.sizes["allocated"] = usage.allocated_after[position]
     place = usage.place(position)
     incident.frames = _frames(stage, position)

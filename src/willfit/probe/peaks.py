@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any, Callable
 
+from ..protocol.real_run import Peaks
 from .runtime.imports import ImportWatcher
 from .runtime.patching import wrap
 
@@ -16,11 +17,11 @@ _RESETTERS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 
 
 class PeakLog:
-    """Its file has the fields of `launch.real_run.Peaks`. No fault here may reach the job."""
+    """No fault here may reach the job."""
 
     def __init__(self, directory: str, imports: ImportWatcher) -> None:
         self._directory = directory
-        self._peaks = {"allocated": 0, "reserved": 0}
+        self._peaks = Peaks()
         self._device = 0  # on which PyTorch held the most
         imports.watch("torch", self._watch_torch)
         # Registered after their own exit handlers, these run before them.
@@ -58,16 +59,17 @@ class PeakLog:
     def _read_torch(self, torch: Any) -> None:
         for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
             reserved = torch.cuda.max_memory_reserved(device)
-            if reserved > self._peaks["reserved"]:
+            if reserved > self._peaks.reserved:
                 self._device = device
             self._raise_to(torch.cuda.max_memory_allocated(device), reserved)
 
     def _read_torch_and_card(self, torch: Any) -> None:
         self._read_torch(torch)
         with suppress(RuntimeError):  # CUDA fails for good after an error in a kernel
-            if self._peaks["reserved"] and torch.cuda.is_initialized():
+            if self._peaks.reserved and torch.cuda.is_initialized():
                 free = torch.cuda.mem_get_info(self._device)[0]
-                self._peaks["free_without_pool"] = free + torch.cuda.memory_reserved(self._device)
+                free += torch.cuda.memory_reserved(self._device)
+                self._peaks = self._peaks._replace(free_without_pool=free)
 
     def _read_tensorflow(self, tensorflow: Any) -> None:
         context = sys.modules["tensorflow.python.eager.context"].context_safe()
@@ -80,10 +82,12 @@ class PeakLog:
                 self._raise_to(device.memory_stats()["peak_bytes_in_use"], 0)
 
     def _raise_to(self, allocated: int, reserved: int) -> None:
-        for name, size in ("allocated", allocated), ("reserved", reserved):
-            self._peaks[name] = max(self._peaks[name], int(size))
+        self._peaks = self._peaks._replace(
+            allocated=max(self._peaks.allocated, int(allocated)),
+            reserved=max(self._peaks.reserved, int(reserved)),
+        )
 
     def _write(self) -> None:
-        if self._peaks["allocated"]:
+        if self._peaks.allocated:
             with open(os.path.join(self._directory, f"{os.getpid()}.peaks"), "w") as file:
                 json.dump(self._peaks, file)

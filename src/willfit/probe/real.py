@@ -11,6 +11,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from ..protocol.real_run import OutOfMemory
+from ..protocol.settings import RealRunSettings, load_settings
 from .peaks import PeakLog
 from .remedies import apply_plan
 from .runtime.imports import ImportWatcher
@@ -20,8 +22,7 @@ _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|resource_?exhausted", re.I)
 
 
 def start(directory: str) -> None:
-    with open(os.path.join(directory, "real.json")) as file:
-        plan = json.load(file)
+    plan = load_settings(directory, RealRunSettings).plan
     imports = ImportWatcher()
     witness = _Witness(directory, PeakLog(directory, imports))
     imports.watch("torch", witness.watch)
@@ -31,9 +32,9 @@ def start(directory: str) -> None:
 
 
 def _real_card() -> Any:
-    from .remedies.torch.card import Card
+    from .remedies.torch.card import CardAccess
 
-    return Card()
+    return CardAccess()
 
 
 class _Witness:
@@ -74,9 +75,9 @@ class _Witness:
         self._write("snapshot", pickle.dumps(snapshot))
         self._describe(step=max(self._steps.values(), default=0), version=str(torch.__version__))
 
-    def _describe(self, **fields: object) -> None:
-        process = describe_process(forked=False)
-        self._write("failure", json.dumps({"process": process, **fields}).encode())
+    def _describe(self, step: int = 0, version: str = "", error: str = "") -> None:
+        failure = OutOfMemory(describe_process(forked=False), step, version, error)
+        self._write("failure", json.dumps(failure).encode())
 
     def _path(self, kind: str) -> str:
         return os.path.join(self._directory, f"{os.getpid()}.{kind}")

@@ -10,7 +10,8 @@ def _start_probe(run_directory):  # type: (str) -> None
     package = type(sys)("_willfit")
     package.__path__ = [os.path.dirname(os.path.dirname(os.path.realpath(__file__)))]
     sys.modules["_willfit"] = package
-    name = "real" if os.path.exists(os.path.join(run_directory, "real.json")) else "start"
+    is_real = os.path.exists(os.path.join(run_directory, "RealRunSettings.json"))
+    name = "real" if is_real else "start"
     __import__("_willfit.probe." + name, fromlist=["start"]).start(run_directory)
 
 

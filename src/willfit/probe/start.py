@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from ..protocol.records.process import FrameworkLoading, Raised
 from . import ranks
 from .cover.clock import note_missing_input
 from .cover.shared import SharedState
@@ -22,12 +23,12 @@ def start(run_directory: str) -> None:
 
     def announce(forked: bool) -> None:
         if not session.is_trial:
-            session.write("process", describe_process(forked))
+            session.write(describe_process(forked))
 
     def report_uncaught_error() -> None:
         text = uncaught_error()
         if text:
-            session.write("error", text)
+            session.write(Raised(text))
 
     def attach_to_torch(torch: object) -> None:
         from .record.torch import attach as record
@@ -70,15 +71,15 @@ def start(run_directory: str) -> None:
             Jax(recorder, imports).start(shared)
 
     def virtual_card() -> Any:
-        from .values.torch.under_plan.virtual_transfers import VirtualCard
+        from .values.torch.under_plan.virtual_transfers import VirtualCardAccess
 
-        return VirtualCard(session, contents[0])
+        return VirtualCardAccess(session, contents[0])
 
     def trace_operations(torch: object) -> None:
-        from .record.torch.op_trace import FlopCounter, SaveTracer
+        from .op_trace import FlopCounter, SaveTracer
 
         FlopCounter(session)
-        if session.studies == "saves":
+        if session.settings.op_trace == "saves":
             SaveTracer(session, virtual_card())
 
     contents: list[Any] = []
@@ -90,22 +91,24 @@ def start(run_directory: str) -> None:
     with suppress(RuntimeError):  # no standard error
         faulthandler.enable()
     imports = ImportWatcher()
-    imports.watch("torch", attach_to_torch, before=lambda: session.write("loading"))
-    imports.watch("tensorflow", attach_to_tensorflow, before=lambda: session.write("loading"))
-    imports.watch("jax", attach_to_jax, before=lambda: session.write("loading"))
+    imports.watch("torch", attach_to_torch, before=lambda: session.write(FrameworkLoading()))
+    imports.watch(
+        "tensorflow", attach_to_tensorflow, before=lambda: session.write(FrameworkLoading())
+    )
+    imports.watch("jax", attach_to_jax, before=lambda: session.write(FrameworkLoading()))
     hold_back(session, imports)
     ranks.watch_launcher(session, imports)
-    if session.finds_settings or session.longest_side:
+    if session.settings.finds_settings or session.settings.longest_side:
         from .settings import watch_settings
 
         watch_settings(session, imports)
-    if session.warm and session.warm["launcher"] == os.getppid():
+    if session.settings.warm and session.settings.warm.launcher == os.getppid():
         from .warm import serve
 
         serve(session, lambda: announce(forked=False))
-    if session.plan:
+    if session.settings.plan:
         from .remedies import apply_plan
 
-        apply_plan(session.plan, imports, virtual_card)
-    if session.studies:
+        apply_plan(session.settings.plan, imports, virtual_card)
+    if session.settings.op_trace:
         imports.watch("torch", trace_operations)

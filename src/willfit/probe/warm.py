@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import gc
 import importlib
-import json
 import os
 import sys
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Callable, NamedTuple
 
+from ..protocol.settings import DryRunSettings, load_settings
 from .runtime.session import Session
 
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -20,15 +20,14 @@ _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 def serve(session: Session, announce: Callable[[], None]) -> None:
     """Returns only in a copy."""
-    assert session.warm
-    written = _import(session, session.warm["modules"])
-    fixed_words = session.warm["words"] - len(sys.argv[1:])
+    assert session.settings.warm
+    written = _import(session, session.settings.warm.modules)
+    fixed_words = session.settings.warm.words - len(sys.argv[1:])
     requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     while True:
         _tell(session, "ready", 0)
-        line = requests.readline()
-        if not line:
+        if not requests.readline():
             os._exit(0)
         child = os.fork()
         if not child:
@@ -38,18 +37,18 @@ def serve(session: Session, announce: Callable[[], None]) -> None:
         _tell(session, "ended", -os.WTERMSIG(status) or os.WEXITSTATUS(status))
     requests.close()
     os.setsid()
-    request = json.loads(line)
-    sys.argv[1:], session.steps = request["command"][fixed_words:], request["steps"]
-    session.plan, session.studies = request["plan"], request["studies"]
+    session.settings = load_settings(session.directory, DryRunSettings)  # now those of this trial
+    assert session.settings.warm
+    sys.argv[1:] = session.settings.warm.command[fixed_words:]
     announce()
-    for fields in written:
-        session.write(*fields)
+    for record in written:
+        session.write(record)
 
 
-def _import(session: Session, modules: list[str]) -> list[Any]:
+def _import(session: Session, modules: list[str]) -> list[NamedTuple]:
     """Returns what they wrote to the journal, which each copy must write to its own."""
-    written: list[Any] = []
-    vars(session)["write"] = lambda *fields: written.append(fields)
+    written: list[NamedTuple] = []
+    vars(session)["write"] = written.append
     # Otherwise asking whether there is a card would bar every fork from using it.
     earlier = os.environ.get(_ASK_NVML)
     os.environ[_ASK_NVML] = "1"

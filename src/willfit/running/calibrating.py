@@ -19,7 +19,7 @@ from willfit.cards.local import Machine, card_of
 from willfit.cards.sizes import GIB, MIB
 from willfit.errors import UsageError
 from willfit.formats.capture import Calibration
-from willfit.formats.capture_file import check_calibration
+from willfit.formats.capture.checks import check_calibration
 from willfit.formats.typed_json import decode
 from willfit.running import calibrations
 from willfit.units import size_text

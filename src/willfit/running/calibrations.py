@@ -12,7 +12,7 @@ from willfit.cards.local import card_of
 from willfit.cards.sizes import MIB
 from willfit.errors import UsageError
 from willfit.formats.capture import Calibration, CardSpec, LocalGpu
-from willfit.formats.capture_file import check_calibration
+from willfit.formats.capture.checks import check_calibration
 from willfit.formats.typed_json import decode
 from willfit.saving import write_output
 

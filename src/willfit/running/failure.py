@@ -9,12 +9,12 @@ from willfit.analysis import analyse
 from willfit.analysis.result import Result
 from willfit.errors import UsageError
 from willfit.formats.capture import Capture, CardSpec, Framework, Run
-from willfit.formats.capture_file import dump_capture
+from willfit.formats.capture.file import dump_capture
 from willfit.launch.real_run import Refusal
-from willfit.launch.sources import describe_frames
 from willfit.launch.stages import stage_name
 from willfit.saving import write_output
 from willfit.snapshots.reading import load_trace, stage_of
+from willfit.sources.frames import describe_frames
 
 
 def keep_capture(

@@ -12,10 +12,11 @@ from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.wording import describe_cost, describe_remedies
 from willfit.fixes.trials.runner import CancelledError, Trial, Trials
 from willfit.formats.capture import CardSpec
-from willfit.formats.plan import Remedies, SavedPlan
+from willfit.formats.plan import SavedPlan
 from willfit.launch import Options
 from willfit.launch.real_run import real_run
 from willfit.logs import Explanation, explain_logs
+from willfit.protocol.remedies import Remedies
 from willfit.running.failure import keep_capture
 from willfit.running.outcome import Figure, describe_figures, real_figures
 from willfit.units import size_text

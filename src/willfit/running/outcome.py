@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from willfit.analysis.result import Result
 from willfit.formats.capture import CardSpec
-from willfit.launch.real_run import Peaks
+from willfit.protocol.real_run import Peaks
 from willfit.units import size_text
 
 _WORDS = {"allocated": "Tensors at the peak", "reserved": "Reserved", "context": "Context"}

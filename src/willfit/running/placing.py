@@ -111,7 +111,7 @@ class _Placement:
         if not run.card.local or run.ending == "interrupted":
             return
         stages = [stage for stage in run.stages if stage.used_card]
-        stages.sort(key=lambda stage: -stage.peak_reserved - stage.peak_direct)
+        stages.sort(key=lambda stage: -stage.use.peak_reserved - stage.use.peak_direct)
         seen = [self._machine.visible(_choice(stage)) for stage in stages]
         picked = [self._fullest(visible) for visible in seen if visible]
         if run.gpus > 1 and picked:  # all are at work together
@@ -127,10 +127,10 @@ class _Placement:
 
     def _open_to_choice(self, run: Run, stages: list[Stage]) -> Iterator[Gpu]:
         """A dry run shows too few GPUs to a job that takes the last, the emptiest or all."""
-        counts = any(stage.counts_gpus for stage in run.stages)
+        counts = any(stage.setup.counts_gpus for stage in run.stages)
         for stage in stages:
             choice = _choice(stage)
-            has_looked = any(note.kind == "reads-size" for note in stage.notes)
+            has_looked = stage.noted("reads-size")
             if has_looked and run.gpus == 1 and choice.visible != Choice.exported().visible:
                 yield from self._machine.visible(replace(choice, visible=None))
             elif counts:
@@ -144,7 +144,7 @@ class _Placement:
 
 
 def _choice(stage: Stage) -> Choice:
-    return Choice(*stage.gpu_choice) if stage.gpu_choice else Choice.exported()
+    return Choice(*stage.setup.gpu_choice) if stage.setup.gpu_choice else Choice.exported()
 
 
 def _is_same(one: Gpu, other: Gpu) -> bool:

@@ -1,6 +1,7 @@
 """A history gives what was asked for. The size of the block that was given is worked out here."""
 
-from willfit.analysis.allocators.caching import LARGEST_SMALL, rounded_size
+from willfit.analysis.allocators import model_of
+from willfit.analysis.allocators.caching import LARGEST_SMALL
 from willfit.snapshots.trace import Entry, Trace
 
 
@@ -31,7 +32,7 @@ class Blocks:
             self._large_starts.pop(entry.address // LARGEST_SMALL, None)
         if entry.action != "alloc":
             return 0
-        size = rounded_size(entry.requested, self._trace.settings)
+        size = model_of(self._trace.settings).rounded_size(entry.requested)
         if size > LARGEST_SMALL and not self._trace.settings.expandable:
             self._large_starts[entry.address // LARGEST_SMALL] = entry.address
             size += self._remainder(entry.address + size)

@@ -82,7 +82,7 @@ def stage_of(trace: Trace, name: str) -> Stage:
         if entry.action == "alloc":
             live[entry.address] = len(rows.site)
             allocated += block
-        stage.peak_reserved = max(stage.peak_reserved, trace.peak_reserved, allocated)
+        stage.use.peak_reserved = max(stage.use.peak_reserved, trace.peak_reserved, allocated)
     stage.tensors = [Tensor((size,), "bytes") for size in sizes]  # shapes are not recorded
     unplaced = sum(block for block, site in zip(rows.block, rows.site, strict=True) if not site)
     detail = f" {size_text(unplaced)} has no recorded stack, and counts as inputs or temporaries."

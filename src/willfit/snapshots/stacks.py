@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from willfit.formats.capture import STANDARD_LIBRARY, Frame, Phase, Site, Stage
+from willfit.formats.capture import STANDARD_LIBRARY, Frame, Site, Stage
+from willfit.protocol.kinds import Phase
+from willfit.protocol.packages import installed_package
 
 _DEEPEST = 400
 _LONGEST_NAME = 300
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/.]+)|/(willfit)/probe/")
 _STANDARD = re.compile(r"/lib/python[\d.]+/|/Lib/|^<(?!ipython|string|stdin)")
 _SAVING = {"save", "save_pretrained", "save_checkpoint", "state_dict"}
 _LOADING = {"load", "from_pretrained", "load_state_dict"}
@@ -65,9 +66,9 @@ def _python_frame(record: Any) -> Frame | None:
     file = file[-_LONGEST_NAME:].replace("\\", "/")
     if not (file.endswith(".py") or file.startswith("<")) or not 0 <= line < 1 << 31:
         return None
-    package = STANDARD_LIBRARY if _STANDARD.search(file) else ""
-    for installed in _INSTALLED.finditer(file):
-        package = installed[1] or installed[2]
+    package = "willfit" if "/willfit/probe/" in file else installed_package(file)
+    if not package and _STANDARD.search(file):
+        package = STANDARD_LIBRARY
     return Frame(file, line, name[:_LONGEST_NAME], package)
 
 

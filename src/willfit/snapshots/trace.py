@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     block: int = 0  # its size, where the snapshot has it
 
 
-class Refusal(NamedTuple):
+class RefusedRequest(NamedTuple):
     reserved_bytes: int
     free_bytes: int
 
@@ -32,7 +32,7 @@ class Trace:
     entries: list[Entry] = field(default_factory=list)
     segment_ends: list[int] = field(default_factory=list)  # after the last entry
     peak_reserved: int = 0
-    refusal: Refusal | None = None  # the last
+    refusal: RefusedRequest | None = None  # the last
 
 
 def listed(holder: Any, key: str) -> list[dict[str, Any]]:
@@ -105,7 +105,7 @@ def _add_history(trace: Trace, history: list[dict[str, Any]], reserved_at_end: i
             stream, name = _number(record, "stream", 0), action.removesuffix("_completed")
             trace.entries.append(Entry(name, address, _size(record), stream, record.get("frames")))
             if action == "oom":
-                trace.refusal = Refusal(grown, _size(record, "device_free", 0))
+                trace.refusal = RefusedRequest(grown, _size(record, "device_free", 0))
     # Only the newest entries are kept, so the start is found by counting back from the end.
     at_start = max(0, reserved_at_end - grown)
     trace.peak_reserved = at_start + most

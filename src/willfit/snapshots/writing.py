@@ -5,7 +5,8 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
-from willfit.analysis.allocators.caching import Block, CachingAllocator, Pool, rounded_size
+from willfit.analysis.allocators import model_of
+from willfit.analysis.allocators.caching import Block, CachingAllocator, Pool
 from willfit.analysis.result import Result
 from willfit.errors import UsageError
 from willfit.formats.capture import EMPTY_CACHE, Capture, Run, Stage
@@ -64,7 +65,7 @@ class _History:
             self._empty_cache()
             self._record("oom", 0, requested, stream, row)
             return
-        block = self._allocator.allocate(rounded_size(requested, self._settings), stream)
+        block = self._allocator.allocate(model_of(self._settings).rounded_size(requested), stream)
         assert block  # there is no limit
         pool, start, _ = self._live[row] = block
         if start in pool.segments and start not in self._segments:

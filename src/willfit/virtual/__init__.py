@@ -28,19 +28,8 @@ _LIMITS = {
 }
 
 
-def card_file(
-    name: str,
-    total: int,
-    unavailable: int,
-    shown: tuple[int, int, int],
-    capability: tuple[int, int],
-    multiprocessors: int,
-    threads: int,
-    gpus: int,
-) -> str:
-    """What `c/core/card.c` reads. NVML shows a capacity, bytes in use and a context."""
+def multiprocessor_limits(capability: tuple[int, int]) -> tuple[int, int]:
+    """Its blocks, and its bytes of shared memory."""
     nearest = max((known for known in _LIMITS if known <= capability), default=min(_LIMITS))
     blocks, shared_kib = _LIMITS[nearest]
-    number = capability[0] * 10 + capability[1]
-    limits = f"{multiprocessors} {threads} {blocks} {shared_kib << 10}"
-    return f"{gpus} {total} {unavailable} {' '.join(map(str, shown))} {number} {limits} {name}\n"
+    return blocks, shared_kib << 10

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 
 from willfit.analysis.allocators.caching import (
-    BFC_ALIGNMENT,
     Block,
     CachingAllocator,
     MiB,
     Pool,
     round_up,
 )
+from willfit.analysis.allocators.model import ENDLESS_CARD, AllocatorModel
 from willfit.formats.capture import AllocatorSettings
 
+BFC_ALIGNMENT = 256
 FIRST_REGION = 2 * MiB
 MOST_WASTE = 128 * MiB  # in a chunk that is not split
 
@@ -71,6 +72,17 @@ class BfcAllocator(CachingAllocator):
         for start, span in free.items():
             self._release(pool, start, span)
         return bool(free)
+
+
+class BfcModel(AllocatorModel):
+    is_blind_to_limit = can_expand_segments = is_modelled_on_several_gpus = False
+    runs_traced_programs = times_every_convolution = True
+
+    def rounded_size(self, requested: int) -> int:
+        return round_up(requested, BFC_ALIGNMENT)
+
+    def start(self, limit: float, capacity: int = ENDLESS_CARD) -> BfcAllocator:
+        return BfcAllocator(limit, self.settings)
 
 
 def least_safe_pool(succeeds: Callable[[int], bool], most_live: int, tries: int) -> int:

@@ -5,6 +5,7 @@ Only what decides the bytes that it holds: rounding, best fit, splitting, mergin
 
 from bisect import bisect_left, insort
 
+from willfit.analysis.allocators.model import ENDLESS_CARD, AllocatorModel
 from willfit.formats.capture import AllocatorSettings
 
 MiB = 1 << 20
@@ -13,24 +14,10 @@ LARGEST_SMALL = MiB
 SMALL_SEGMENT = 2 * MiB
 OWN_SEGMENT_FROM = 10 * MiB
 DRIVER_CHUNK = 32 * MiB
-BFC_ALIGNMENT = 256
-
-ENDLESS_CARD = 1 << 64  # with more addresses than any job asks for
 
 
 def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
-
-
-def rounded_size(requested: int, settings: AllocatorSettings) -> int:
-    if settings.bfc:
-        return round_up(requested, BFC_ALIGNMENT)
-    if settings.divisions and requested >= SMALLEST_BLOCK:
-        power = requested.bit_length() - 1
-        divisions = settings.divisions[min(max(power - 20, 0), len(settings.divisions) - 1)]
-        if divisions > 1 and requested > SMALLEST_BLOCK * divisions:
-            return round_up(requested, (1 << power) // divisions)
-    return round_up(requested, SMALLEST_BLOCK)
 
 
 class Pool:
@@ -253,11 +240,23 @@ class DriverPool(CachingAllocator):
         self.reserved = round_up(self._used, DRIVER_CHUNK)
 
 
-def allocator_for(
-    settings: AllocatorSettings, limit: float, capacity: int = ENDLESS_CARD
-) -> CachingAllocator:
-    if settings.driver_pool:
-        return DriverPool(limit, settings)
-    if settings.expandable:
-        return ExpandableAllocator(limit, settings, capacity)
-    return CachingAllocator(limit, settings)
+class CachingModel(AllocatorModel):
+    is_blind_to_limit = can_expand_segments = is_modelled_on_several_gpus = True
+    runs_traced_programs = times_every_convolution = False
+
+    def rounded_size(self, requested: int) -> int:
+        settings = self.settings
+        if settings.divisions and requested >= SMALLEST_BLOCK:
+            power = requested.bit_length() - 1
+            divisions = settings.divisions[min(max(power - 20, 0), len(settings.divisions) - 1)]
+            if divisions > 1 and requested > SMALLEST_BLOCK * divisions:
+                return round_up(requested, (1 << power) // divisions)
+        return round_up(requested, SMALLEST_BLOCK)
+
+    def start(self, limit: float, capacity: int = ENDLESS_CARD) -> CachingAllocator:
+        settings = self.settings
+        if settings.driver_pool:
+            return DriverPool(limit, settings)
+        if settings.expandable:
+            return ExpandableAllocator(limit, settings, capacity)
+        return CachingAllocator(limit, settings)

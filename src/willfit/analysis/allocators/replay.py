@@ -8,17 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
 
-from willfit.analysis.allocators.bfc import BfcAllocator, least_safe_pool
-from willfit.analysis.allocators.caching import (
-    ENDLESS_CARD,
-    SMALL_SEGMENT,
-    Block,
-    CachingAllocator,
-    allocator_for,
-    round_up,
-    rounded_size,
-)
+from willfit.analysis.allocators import model_of
+from willfit.analysis.allocators.bfc import least_safe_pool
+from willfit.analysis.allocators.caching import SMALL_SEGMENT, round_up
+from willfit.analysis.allocators.model import ENDLESS_CARD, Allocator, Block
 from willfit.formats.capture import EMPTY_CACHE, Stage
+from willfit.protocol.records.marks import PoolEnded
 
 # The block's name, then its size and stream; size 0 frees it. Or no name, a size and an action.
 Request = tuple[int | None, int, int]
@@ -29,7 +24,7 @@ Step = tuple[Request, ...]
 _EMPTY, _HOLD, _HOLD_WITHOUT_EMPTYING, _ABANDON = range(4)
 
 # What else is done with the allocator, just before the event at a position.
-Interludes = Mapping[int, Callable[[CachingAllocator], None]]
+Interludes = Mapping[int, Callable[[Allocator], None]]
 
 # Requests replayed in one search, and so its time. Past this it strides, and need rounds up.
 _SEARCH_BUDGET = 3_000_000
@@ -46,7 +41,7 @@ class Outcome:
 
 @dataclass
 class _State:
-    allocator: CachingAllocator
+    allocator: Allocator
     blocks: dict[int, Block]
 
     def under(self, limit: float) -> "_State":
@@ -79,7 +74,7 @@ class _State:
 
 class Replay:
     def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+        self._stage, self._model = stage, model_of(stage.allocator)
         self._steps = _requests_by_step(stage)
         self._outcomes: dict[tuple[float, int], Outcome] = {}
 
@@ -103,19 +98,13 @@ class Replay:
         interludes: Interludes | None = None,
         capacity: int = ENDLESS_CARD,
     ) -> Outcome:
-        settings = self._stage.allocator
-        allocator = (
-            BfcAllocator(limit, settings)
-            if settings.bfc
-            else allocator_for(settings, limit, capacity)
-        )
-        return _State(allocator, {}).play(requests, interludes)
+        return _State(self._model.start(limit, capacity), {}).play(requests, interludes)
 
     @cached_property
     def least_safe_limit(self) -> int:
         """The smallest limit at which, and above which, every request is met."""
         telling = _without_low_ending(_without_repeats(self._steps))
-        search = self._sample if self._stage.allocator.bfc else self._descend
+        search = self._descend if self._model.is_blind_to_limit else self._sample
         if len(telling) < len(self._steps):
             limit = search(telling)
             if self.under(limit).failed_at is None:
@@ -137,7 +126,7 @@ class Replay:
         held. So the next limit worth trying is just below that.
         """
         hopeless = max(_most_live(steps), default=0) - 1
-        state = _State(allocator_for(self._stage.allocator, math.inf), {})
+        state = _State(self._model.start(math.inf), {})
         start, first = state, 0
         for index, step in enumerate(steps):
             # Until it holds that much, every try would go the same way.
@@ -175,7 +164,8 @@ def _requests_by_step(stage: Stage) -> list[Step]:
     events = stage.events if fatal is None else stage.events[: fatal + 1]
     bounds = [*(position for position, _ in stage.steps), len(events)]
     spans = [events[start:end] for start, end in pairwise(bounds)]
-    sizes = {size: rounded_size(size, stage.allocator) for size in set(rows.requested)}
+    model = model_of(stage.allocator)
+    sizes = {size: model.rounded_size(size) for size in set(rows.requested)}
     private = _private_requests(stage)
     abandoned = _abandoned_before(stage)
     names: dict[int, int] = {}
@@ -205,7 +195,7 @@ def _requests_by_step(stage: Stage) -> list[Step]:
 def _private_requests(stage: Stage) -> dict[int, Request]:
     """By event. Freeing a private block gives nothing back."""
     requests: dict[int, Request] = {}
-    for block in stage.private:
+    for block in stage.use.private:
         empties = stage.allocator.empties_for_pools and not block.captured
         requests[block.row + 1] = None, block.growth, _HOLD if empties else _HOLD_WITHOUT_EMPTYING
         requests[-block.row - 1] = None, 0, _HOLD
@@ -215,16 +205,16 @@ def _private_requests(stage: Stage) -> dict[int, Request]:
 def _abandoned_before(stage: Stage) -> Counter[int]:
     """By position, the bytes of the private segments whose pool has ended and which are empty."""
     abandoned: Counter[int] = Counter()
-    if not stage.pool_ends:
+    ends = {mark.pool: position for position, mark in stage.marked(PoolEnded)}
+    if not ends:
         return abandoned
     never = len(stage.events)
-    ends = {pool: position for position, pool in stage.pool_ends}
     freed = {-event - 1: position + 1 for position, event in enumerate(stage.events) if event < 0}
     last_use: Counter[int] = Counter()
-    for block in stage.private:
+    for block in stage.use.private:
         uses = ends.get(block.pool, never), freed.get(block.row, never)
         last_use[block.segment] = max(last_use[block.segment], *uses)
-    for block in stage.private:
+    for block in stage.use.private:
         abandoned[last_use[block.segment]] += block.growth
     return abandoned
 

@@ -39,22 +39,22 @@ class BfcStageNeed(StageNeed):
     @property
     def scratch_margin(self) -> int:
         # XLA packs the fastest engine's workspace in with its buffers, and then cannot do without.
-        share = _PACKED_SCRATCH if self.stage.packed else _PINNED_SCRATCH * self.pool.grows
-        tuning = _TUNING_MARGIN * self.usage.allocated_bytes * bool(self.stage.packed)
+        share = _PACKED_SCRATCH if self.stage.use.packed else _PINNED_SCRATCH * self.pool.grows
+        tuning = _TUNING_MARGIN * self.usage.allocated_bytes * bool(self.stage.use.packed)
         workspace = share * self.optional_scratch.largest_bytes
         return self.usage.possible_scratch_bytes + int(workspace + tuning)
 
     def _taken_at_start(self, context: int) -> int:
-        return self._beside_pool(context) - self.stage.peak_direct
+        return self._beside_pool(context) - self.stage.use.peak_direct
 
     def _capacity_for(self, pool: float, card: CardSpec, context: int) -> int:
-        free = self.limit.free_for(pool, card, self.stage.peak_direct)
+        free = self.limit.free_for(pool, card, self.stage.use.peak_direct)
         by_share = pool / self.pool.fraction if self.pool.fraction else 0
         return math.ceil(max(free + self._taken_at_start(context), by_share))
 
     def _pool_limit(self, card: CardSpec, in_use: int) -> float:
         free = card.capacity_bytes - in_use - self._taken_at_start(card.context_bytes)
-        return max(0, self.limit.on(card, free, self.stage.peak_direct))
+        return max(0, self.limit.on(card, free, self.stage.use.peak_direct))
 
     def pool_limit(self, card: CardSpec, in_use: int) -> int:
         return int(self._pool_limit(card, in_use))

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from willfit.analysis.measures.kinds import STATE
 from willfit.analysis.measures.places import step_at
 from willfit.analysis.measures.usage import Usage
-from willfit.formats.capture import Guess
+from willfit.protocol.records.marks import Guess
 
 # For what a typical size leads to but no longer shows in its shape, as after a concatenation.
 _UNTRACED_MARGIN = 0.1
+
+Placed = tuple[int, Guess]  # with its position
 
 
 @dataclass(frozen=True)
@@ -19,23 +21,23 @@ class GuessMargin:
 
 
 def guess_margin(usage: Usage) -> GuessMargin:
-    guesses = usage.stage.guesses
+    guesses = usage.stage.marked(Guess)
     if not guesses:
         return GuessMargin()
-    typical = [guess for guess in guesses if guess.size < guess.most]
-    bounds = [guess for guess in guesses if guess.size >= guess.most]
+    typical = [(at, guess) for at, guess in guesses if guess.size < guess.most]
+    bounds = [(at, guess) for at, guess in guesses if guess.size >= guess.most]
     untraced = int(_UNTRACED_MARGIN * _resting_on(typical, usage))
     return GuessMargin(
         max(_resting_on(bounds, usage), untraced), max(_one_at_its_most(typical, usage), untraced)
     )
 
 
-def _resting_on(guesses: list[Guess], usage: Usage) -> int:
+def _resting_on(guesses: list[Placed], usage: Usage) -> int:
     """How much lower the peak is without all that the rest of each guess's pass allocates."""
     if not guesses:
         return 0
     stage, rows = usage.stage, usage.stage.allocations
-    starts = {guess.position for guess in guesses}
+    starts = {position for position, _ in guesses}
     ends = {position for position, _ in stage.steps}
     sizes, resting = list(rows.block), False
     independent: set[int] = set()  # sizes that came up with no guess before them, as gradients do
@@ -52,23 +54,24 @@ def _resting_on(guesses: list[Guess], usage: Usage) -> int:
     return usage.allocated_bytes - max(usage.running_total(sizes), default=0)
 
 
-def _one_at_its_most(guesses: list[Guess], usage: Usage) -> int:
+def _one_at_its_most(guesses: list[Placed], usage: Usage) -> int:
     """The parts of a whole, such as each expert's tokens, cannot all grow. Any one of them can."""
     if not guesses:
         return 0
     stage, rows = usage.stage, usage.stage.allocations
-    starting = {guess.position: guess for guess in guesses if guess.size}
+    starting = {at: (at, guess) for at, guess in guesses if guess.size}
     totals = usage.running_total(rows.block)
-    extra: dict[Guess, int] = defaultdict(int)
-    owners: dict[int, tuple[Guess, int]] = {}
+    extra: dict[Placed, int] = defaultdict(int)
+    owners: dict[int, tuple[Placed, int]] = {}
     latest, highest, largest = None, 0, 0
     for position, event in enumerate(stage.events):
         latest = starting.get(position, latest)
         if event > 0 and latest and rows.tensor[event - 1] >= 0:
+            guessed_at, (_, size, most) = latest
             leading = stage.tensors[rows.tensor[event - 1]].shape[:1]
-            same_step = step_at(stage, position) == step_at(stage, latest.position)
-            if leading == (latest.size,) and same_step and usage.kinds[event - 1] not in STATE:
-                more = rows.block[event - 1] * (latest.most - latest.size) // latest.size
+            same_step = step_at(stage, position) == step_at(stage, guessed_at)
+            if leading == (size,) and same_step and usage.kinds[event - 1] not in STATE:
+                more = rows.block[event - 1] * (most - size) // size
                 owners[event] = latest, more
                 extra[latest] += more
                 largest = max(largest, extra[latest])

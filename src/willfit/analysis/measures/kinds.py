@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from willfit.analysis.allocators import model_of
 from willfit.formats.capture import Site, Stage
 
 KINDS = (
@@ -20,7 +21,8 @@ STATE = ("weights", "gradients", "optimizer")
 
 
 def classify(stage: Stage) -> list[str]:
-    return _classify_traced(stage) if stage.allocator.bfc else _classify_eager(stage)
+    is_traced = model_of(stage.allocator).runs_traced_programs
+    return _classify_traced(stage) if is_traced else _classify_eager(stage)
 
 
 def weight_shapes(stage: Stage) -> set[tuple[int, ...]]:

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from functools import cached_property
 
-from willfit.analysis.allocators.caching import ENDLESS_CARD
+from willfit.analysis.allocators.model import ENDLESS_CARD
 from willfit.analysis.allocators.replay import Replay, fatal_refusal
 from willfit.analysis.allocators.unfollowed import collects_garbage, unfollowed_settings
 from willfit.analysis.measures.guesses import GuessMargin, guess_margin
@@ -14,7 +14,6 @@ from willfit.analysis.measures.neighbours import neighbours_of
 from willfit.analysis.measures.places import cause_at
 from willfit.analysis.measures.scratch_replay import ScratchReplay
 from willfit.analysis.measures.usage import Usage
-from willfit.analysis.remarks.coverage import VARIED_SHAPES_MARGIN, skipped_varied_data
 from willfit.analysis.result import Failure, Figures, Verdict
 from willfit.formats.capture import CardSpec, Run, Stage
 
@@ -25,6 +24,8 @@ _FRAGMENTATION_MARGIN = 0.25
 # Of a convolution's workspace. A tensor that lands in the freed block keeps it from going back to
 # the driver, so a job can fail with optional scratch where it would finish without.
 _PINNED_SCRATCH_MARGIN = 0.5
+# Batches of many shapes leave gaps that the largest alone does not.
+_VARIED_SHAPES_MARGIN = 0.1
 
 
 class StageNeed:
@@ -35,13 +36,13 @@ class StageNeed:
         self.optional_scratch = ScratchReplay(stage, self._replay, run.card)
         self._in_use, self._capability = in_use, run.card.compute_capability
         self.neighbours = neighbours_of(stage, run)
-        communicators = *stage.communicators, *self.neighbours.communicators
+        communicators = *stage.use.communicators, *self.neighbours.communicators
         self.nccl = nccl_bytes(communicators, self._capability)
         self.refused_at = fatal_refusal(stage)
         self._run_card, self._run_limit, self._run_capacity = run.card, math.inf, ENDLESS_CARD
         if run.hard:
             self._run_capacity = run.card.capacity_bytes
-            room = run.card.capacity_bytes - in_use - run.card.context_bytes - stage.peak_direct
+            room = run.card.capacity_bytes - in_use - run.card.context_bytes - stage.use.peak_direct
             self._run_limit = min(room, stage.allocator.fraction * run.card.capacity_bytes)
 
     def share_replay(self, others: "list[StageNeed]") -> None:
@@ -56,9 +57,11 @@ class StageNeed:
             return True  # a refusal ends the trace, so need is a lower bound in any case
         if unfollowed_settings(self.stage.allocator):
             return False
-        stage, replay, reserved = self.stage, self._replay, self.stage.peak_reserved
-        if stage.before_scouting:  # from then on, the allocator met requests that are not listed
-            end, reserved = stage.before_scouting
+        stage, replay, reserved = self.stage, self._replay, self.stage.use.peak_reserved
+        if (
+            stage.covering.before_scouting
+        ):  # from then on, the allocator met requests that are not listed
+            end, reserved = stage.covering.before_scouting
             steps = [step for step in stage.steps if step[0] <= end]
             replay = Replay(replace(stage, events=stage.events[:end], steps=steps))
         outcome = replay.under(self._run_limit, self._run_capacity)
@@ -66,16 +69,18 @@ class StageNeed:
 
     @cached_property
     def _peak_reserved(self) -> int:
-        is_replayed = self.stage.before_scouting and self.model_holds and self.refused_at is None
+        is_replayed = (
+            self.stage.covering.before_scouting and self.model_holds and self.refused_at is None
+        )
         if not is_replayed:
-            return self.stage.peak_reserved
+            return self.stage.use.peak_reserved
         return self._replay.under(self._run_limit, self._run_capacity).peak_reserved
 
     @cached_property
     def pool_bytes(self) -> int:
         """The least that the allocator can do with. Without a model, all that it took."""
         if not self.model_holds:
-            return self.stage.peak_reserved
+            return self.stage.use.peak_reserved
         pool, card, tries = self._replay.least_safe_limit, self._run_card, 0
         # The search gave expandable segments endless addresses, and a card this small has fewer.
         while self._runs_out_of_addresses(
@@ -107,7 +112,7 @@ class StageNeed:
 
     def _beside_pool(self, context: int) -> int:
         contexts = (1 + self.neighbours.count) * context
-        return contexts + self.neighbours.held_bytes + self.stage.peak_direct + self.nccl.usual
+        return contexts + self.neighbours.held_bytes + self.stage.use.peak_direct + self.nccl.usual
 
     def _capacity_for(self, pool: float, card: CardSpec, context: int) -> int:
         capped = pool / max(self.stage.allocator.fraction, 1e-6)
@@ -130,8 +135,13 @@ class StageNeed:
             high = limit + self.stage.allocator.segment_bytes
         if collects_garbage(self.stage.allocator) and self._run_limit == math.inf:
             high /= self.stage.allocator.collects_above  # with so much room, none is collected
-        high += VARIED_SHAPES_MARGIN * allocated * skipped_varied_data(self.stage)
+        high += _VARIED_SHAPES_MARGIN * allocated * self._skipped_varied_data
         return low, high
+
+    @cached_property
+    def _skipped_varied_data(self) -> bool:
+        in_loop = bool(self.stage.noted("varied-shapes"))
+        return in_loop or any(data.varies for data in self.stage.covering.datasets)
 
     def need_range(self, card: CardSpec) -> tuple[int, int]:
         (low, high), (least, most) = self.pool_range(card), card.context_range_bytes
@@ -197,7 +207,7 @@ class StageNeed:
             "fragmentation": pool - self.usage.allocated_bytes,
             "reserve": 0,
             "nccl": self.nccl.usual,
-            "outside_allocator": self.stage.peak_direct,
+            "outside_allocator": self.stage.use.peak_direct,
             "other_processes": self.neighbours.held_bytes
             + self.neighbours.count * card.context_bytes,
             "memory_fraction": need - pool - self._beside_pool(card.context_bytes),

@@ -17,11 +17,11 @@ def neighbours_of(stage: Stage, run: Run) -> Neighbours:
     count = held = 0
     communicators: list[Communicator] = []
     for other in run.stages:
-        size = _held_beside(stage, other) if other.gpu == stage.gpu and other.held else None
+        size = _held_beside(stage, other) if other.gpu == stage.gpu and other.use.held else None
         if size is not None:
             copies = copies_on_gpu(other, run) - (other is stage)
             count, held = count + copies, held + copies * size
-            communicators += other.communicators * copies
+            communicators += other.use.communicators * copies
     return Neighbours(count, held, tuple(communicators))
 
 
@@ -38,15 +38,15 @@ def copies_on_gpu(stage: Stage, run: Run) -> int:
 def _held_beside(stage: Stage, other: Stage) -> int | None:
     if other is stage or other.is_peer_of(stage):
         # Real ranks keep in step, wherever these happened to be.
-        return max(size for _, size in other.held)
+        return max(size for _, size in other.use.held)
     # One that came and went while this one waited counts this one instead.
     waited = other.started > stage.started and not any(
-        other.started <= time <= other.ended for time, _ in stage.held
+        other.started <= time <= other.ended for time, _ in stage.use.held
     )
-    if other.held[0][0] > stage.ended or other.ended <= stage.started:
+    if other.use.held[0][0] > stage.ended or other.ended <= stage.started:
         return None
     if waited and other.used_card:
         return None
-    earlier = [size for time, size in other.held if time <= stage.started][-1:]
-    during = [size for time, size in other.held if stage.started < time <= stage.ended]
+    earlier = [size for time, size in other.use.held if time <= stage.started][-1:]
+    during = [size for time, size in other.use.held if stage.started < time <= stage.ended]
     return max(earlier + during, default=0)

@@ -21,7 +21,7 @@ class Part(NamedTuple):
 class Parts:
     def __init__(self, stage: Stage, kinds: list[str]) -> None:
         self._stage, self._kinds = stage, kinds
-        self.packed = {each.bytes: each.pieces for each in stage.packed}
+        self.packed = {each.bytes: each.pieces for each in stage.use.packed}
 
     @cached_property
     def _weight_shapes(self) -> set[tuple[int, ...]]:

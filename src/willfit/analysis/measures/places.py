@@ -3,10 +3,10 @@
 import os
 from bisect import bisect_right
 
-from willfit.formats.capture import FRAMEWORK_PACKAGES, STANDARD_LIBRARY, Cause, Frame, Site, Stage
+from willfit.formats.capture import STANDARD_LIBRARY, Cause, Frame, Site, Stage
+from willfit.protocol.packages import may_be_program, program_among
 
-_LAUNCHERS = ("absl", "click", "fire", "hydra", "typer")
-_NOT_THE_PROGRAM = (STANDARD_LIBRARY, "willfit", *FRAMEWORK_PACKAGES, *_LAUNCHERS)
+_NOBODYS = (STANDARD_LIBRARY, "willfit")
 
 
 def step_at(stage: Stage, position: int) -> int:
@@ -20,8 +20,7 @@ def site_at(stage: Stage, position: int) -> Site:
 def users_frame(stage: Stage, site: Site) -> Frame | None:
     """The innermost frame of the user's own code, or else of the installed program they ran."""
     frames = [stage.frames[index] for index in site.frames]
-    packages = [frame.package for frame in frames if frame.package not in _NOT_THE_PROGRAM]
-    program = "" if "" in packages or not packages else packages[-1]
+    program = program_among(frame.package for frame in frames if frame.package not in _NOBODYS)
     return next((frame for frame in frames if frame.package == program), None)
 
 
@@ -36,12 +35,13 @@ def _line_of(frame: Frame | None) -> str | None:
 def library_line(stage: Stage, site: Site) -> str | None:
     """The innermost line, if the user's only calls the library that has it."""
     frames = (stage.frames[index] for index in site.frames)
-    frame = next((each for each in frames if each.package not in _NOT_THE_PROGRAM), None)
+    somebodys = (frame for frame in frames if frame.package not in _NOBODYS)
+    frame = next((each for each in somebodys if may_be_program(each.package)), None)
     return None if frame == users_frame(stage, site) else _line_of(frame)
 
 
 def cause_at(stage: Stage, position: int) -> Cause | None:
     """The condition that made this iteration the first of its kind, in the innermost such loop."""
     row = stage.events[position] - 1
-    around = [cause for cause in stage.causes if cause.first_row <= row < cause.end_row]
+    around = [cause for cause in stage.covering.causes if cause.first_row <= row < cause.end_row]
     return min(around, key=lambda cause: cause.end_row - cause.first_row, default=None)

@@ -8,14 +8,16 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from willfit.analysis.allocators.caching import CachingAllocator, rounded_size
+from willfit.analysis.allocators import model_of
+from willfit.analysis.allocators.model import Allocator
 from willfit.analysis.allocators.replay import Outcome, Replay
 from willfit.analysis.measures.scratch_sizes import preferred_on, trial_bytes
 from willfit.formats.capture import CardSpec, Stage
+from willfit.protocol.records.marks import Convolved
 
 
 @dataclass(frozen=True)
-class Call:
+class ScratchUse:
     position: int  # in the stage's events
     convolution: int
     stream: int
@@ -25,7 +27,7 @@ class Call:
 
 class ScratchReplay:
     def __init__(self, stage: Stage, replay: Replay, card: CardSpec) -> None:
-        self._settings, self._replay = stage.allocator, replay
+        self._model, self._replay = model_of(stage.allocator), replay
         self.calls = _calls(stage, card)
         self.largest_bytes = max((call.preferred for call in self.calls), default=0)
         self._outcomes: dict[float, Outcome] = {}
@@ -39,7 +41,7 @@ class ScratchReplay:
             self._outcomes[limit] = self._replay.with_interludes(limit, interludes)
         return self._outcomes[limit]
 
-    def _convolve(self, call: Call, lean: set[int], allocator: CachingAllocator) -> None:
+    def _convolve(self, call: ScratchUse, lean: set[int], allocator: Allocator) -> None:
         if call.trial:
             # Only engines that fit in what is free are tried, and the cache is emptied afterwards.
             if call.trial <= allocator.limit - allocator.reserved:
@@ -49,27 +51,30 @@ class ScratchReplay:
         if wanted and not self._borrow(call.preferred, call.stream, allocator):
             lean.add(call.convolution)
 
-    def _borrow(self, size: int, stream: int, allocator: CachingAllocator) -> bool:
-        block = allocator.allocate(rounded_size(size, self._settings), stream)
+    def _borrow(self, size: int, stream: int, allocator: Allocator) -> bool:
+        block = allocator.allocate(self._model.rounded_size(size), stream)
         if block:
             allocator.free(block)
         return block is not None
 
 
-def _calls(stage: Stage, card: CardSpec) -> list[Call]:
+def _calls(stage: Stage, card: CardSpec) -> list[ScratchUse]:
     """Those that take anything. A call that repeats with nothing in between was being timed."""
-    repeats = Counter(stage.convolved)
+    repeats = Counter((position, index) for position, (index,) in stage.marked(Convolved))
     benchmarked = {index for (_, index), count in repeats.items() if count > 1}
-    always_times = stage.allocator.bfc is not None  # and takes no memory for that unless it can
+    # Such a framework takes no memory for the timing unless it can.
+    always_times = model_of(stage.allocator).times_every_convolution
     preferred = [
         preferred_on(card, convolution, always_times or index in benchmarked)
-        for index, convolution in enumerate(stage.convolutions)
+        for index, convolution in enumerate(stage.use.convolutions)
     ]
     calls = []
     for (position, index), count in repeats.items():
-        trial = trial_bytes(stage.convolutions[index]) if count > 1 and not always_times else 0
+        trial = trial_bytes(stage.use.convolutions[index]) if count > 1 and not always_times else 0
         if trial or preferred[index]:
-            calls.append(Call(position, index, _stream(stage, position), preferred[index], trial))
+            calls.append(
+                ScratchUse(position, index, _stream(stage, position), preferred[index], trial)
+            )
     return calls
 
 

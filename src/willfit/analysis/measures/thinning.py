@@ -11,7 +11,9 @@ from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.places import step_at, users_frame, where
 from willfit.analysis.measures.usage import Usage
 from willfit.analysis.profile import Moment, PeakLine, Profile
-from willfit.formats.capture import FRAMEWORK_PACKAGES, STANDARD_LIBRARY, CardSpec, Site, Stage
+from willfit.formats.capture import STANDARD_LIBRARY, CardSpec, Site, Stage
+from willfit.protocol.packages import FRAMEWORK_PACKAGES
+from willfit.protocol.records.marks import Skip
 
 _MOMENTS = 1200  # in a chart: about one a pixel
 _FEWEST_MOMENTS = 8  # of a stage
@@ -28,15 +30,15 @@ def make_profile(
     failures = ((stage_need, stage_need.fails_at(card, in_use)) for stage_need in stage_needs)
     failing, fails_at = next(((d, at) for d, at in failures if at is not None), (None, 0))
 
-    def marks(stage_need: StageNeed) -> dict[str, int]:
+    def highlights(stage_need: StageNeed) -> dict[str, int]:
         peak = {"peak": worst.usage.peak_position} if stage_need is worst else {}
         return peak | ({"failure": fails_at} if stage_need is failing else {})
 
     events, job = sum(len(stage_need.stage.events) for stage_need in stage_needs), []
     for stage_need in stage_needs:
         share = max(_FEWEST_MOMENTS, _MOMENTS * len(stage_need.stage.events) // events)
-        job += _whole_stage(stage_need.usage, share, marks(stage_need))
-    step = list(_peak_step(worst.usage, marks(worst)))
+        job += _whole_stage(stage_need.usage, share, highlights(stage_need))
+    step = list(_peak_step(worst.usage, highlights(worst)))
     return Profile(job, step, *_shares_of_peak(worst.usage))
 
 
@@ -44,7 +46,7 @@ def _bounds(start: int, end: int, stretches: int) -> set[int]:
     return {start + (end - start) * index // stretches for index in range(stretches + 1)}
 
 
-def _fullest(usage: Usage, start: int, end: int, marks: dict[str, int]) -> tuple[int, Moment]:
+def _fullest(usage: Usage, start: int, end: int, highlights: dict[str, int]) -> tuple[int, Moment]:
     stage, totals = usage.stage, usage.allocated_after[start:end]
     position = start + totals.index(max(totals))
     # Who frees a block is not recorded.
@@ -59,19 +61,19 @@ def _fullest(usage: Usage, start: int, end: int, marks: dict[str, int]) -> tuple
         phase=site.phase if event > 0 else "",
         where=where(stage, site),
         code=frame.code if frame else "",
-        mark=" ".join(name for name, at in marks.items() if start <= at < end),
+        mark=" ".join(name for name, at in highlights.items() if start <= at < end),
     )
 
 
-def _whole_stage(usage: Usage, stretches: int, marks: dict[str, int]) -> list[Moment]:
-    stage = usage.stage
+def _whole_stage(usage: Usage, stretches: int, highlights: dict[str, int]) -> list[Moment]:
+    stage, skips = usage.stage, usage.stage.marked(Skip)
     cuts = _bounds(0, len(stage.events), stretches)
-    if len(stage.skips) <= min(_MOST_SKIPS, stretches):
-        cuts |= {skip.position for skip in stage.skips}
+    if len(skips) <= min(_MOST_SKIPS, stretches):
+        cuts |= {position for position, _ in skips}
     bounds = sorted(cuts)
-    moments = [_fullest(usage, start, end, marks)[1] for start, end in pairwise(bounds)]
-    for skip in stage.skips if moments else ():
-        index = max(0, bisect_left(bounds, skip.position) - 1)
+    moments = [_fullest(usage, start, end, highlights)[1] for start, end in pairwise(bounds)]
+    for position, skip in skips if moments else ():
+        index = max(0, bisect_left(bounds, position) - 1)
         moments[index] = replace(
             moments[index],
             skipped_steps=moments[index].skipped_steps + skip.steps,
@@ -80,13 +82,13 @@ def _whole_stage(usage: Usage, stretches: int, marks: dict[str, int]) -> list[Mo
     return moments
 
 
-def _peak_step(usage: Usage, marks: dict[str, int]) -> Iterator[Moment]:
+def _peak_step(usage: Usage, highlights: dict[str, int]) -> Iterator[Moment]:
     stage = usage.stage
     starts = [*(position for position, _ in stage.steps), len(stage.events)]
     index = bisect_right(starts, usage.peak_position)
     parts, counted = Counter[str](), 0
     for start, end in pairwise(sorted(_bounds(starts[index - 1], starts[index], _MOMENTS))):
-        position, moment = _fullest(usage, start, end, marks)
+        position, moment = _fullest(usage, start, end, highlights)
         for event in filter(None, stage.events[counted : position + 1]):
             for part in usage.parts.of(abs(event) - 1, position):
                 parts[part.kind] += part.block if event > 0 else -part.block

@@ -9,6 +9,7 @@ from willfit.analysis.measures.parts import Part, Parts
 from willfit.analysis.measures.places import site_at, step_at, users_frame, where
 from willfit.analysis.result import LargeTensor, Line, Peak, Place
 from willfit.formats.capture import Site, Stage
+from willfit.protocol.records.marks import Recurrent, Scratch
 
 _LISTED = 10
 _NOTABLE_RISE = 1.02
@@ -114,7 +115,7 @@ class Usage:
         return Peak(
             **vars(self.place(self.peak_position)),
             allocated_bytes=self.allocated_bytes,
-            reserved_bytes=stage.peak_reserved,
+            reserved_bytes=stage.use.peak_reserved,
             parts=parts,
             largest=[self._tensor(group[0], len(group)) for group in groups[:_LISTED]],
             lines=[Line(*line, size) for line, size in lines.most_common(_LISTED)],
@@ -153,9 +154,9 @@ class Usage:
         """How much higher the peak is if cuDNN and cuFFT require more than they were given."""
         stage = self.stage
         before = [0, *self._allocated]
-        highest = max((before[at] + size for at, size in stage.scratch), default=0)
+        highest = max((before[at] + size for at, (size,) in stage.marked(Scratch)), default=0)
         per_step: Counter[int] = Counter()
-        for at, size in stage.recurrent:
+        for at, (size,) in stage.marked(Recurrent):
             per_step[step_at(stage, at)] += size
         recurrent = min(max(per_step.values(), default=0), 2 * self.allocated_bytes)
         return max(0, highest - self.allocated_bytes) + recurrent

@@ -3,17 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import get_args
 
 from willfit.analysis.result import Remark
 from willfit.errors import UsageError
+from willfit.protocol.remarks import AcceptableGap, RemarkKind
 
-# The user can know what these would have shown. The other gaps mean that the job did not run.
-ACCEPTABLE = (
-    *("unreached-branch", "unseen-sizes", "unseen-data", "tried-branch", "timeout"),
-    *("value-dependent-branch", "value-dependent-loop", "value-dependent-shape"),
-    *("early-stopping", "never-called", "never-trained", "no-input", "left-running", "other-gpu"),
-    *("stopped-early", "unlike-ranks", "unsupported-call", "unwatched", "refused"),
-)
+ACCEPTABLE: tuple[RemarkKind, ...] = (*get_args(AcceptableGap), "tried-branch")
 
 
 def parse_accepted(texts: Sequence[str]) -> tuple[str, ...]:

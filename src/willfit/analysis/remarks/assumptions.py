@@ -9,6 +9,8 @@ from willfit.analysis.remarks.coverage import coverage_assumptions
 from willfit.analysis.remarks.value_assumptions import value_assumptions
 from willfit.analysis.result import Remark
 from willfit.formats.capture import CardSpec, Stage
+from willfit.protocol.kinds import NoteKind
+from willfit.protocol.records.marks import Guess, Recurrent
 from willfit.units import counted, size_text
 
 _NOTABLE_MARGIN = 0.02
@@ -23,14 +25,14 @@ def find_assumptions(stage_needs: list[StageNeed], card: CardSpec) -> list[Remar
     return list(dict.fromkeys(remarks))
 
 
-def _lines_of(stage: Stage, kind: str) -> list[str | None]:
-    sites = [stage.sites[note.site] for note in stage.notes if note.kind == kind]
+def _lines_of(stage: Stage, kind: NoteKind) -> list[str | None]:
+    sites = [stage.sites[note.site] for note in stage.noted(kind)]
     return list(dict.fromkeys(where(stage, site) for site in sites if site.phase != "save"))
 
 
 def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
     stage = stage_need.stage
-    if stage.framework and any(note.kind == "unsupported-card" for note in stage.notes):
+    if stage.framework and stage.noted("unsupported-card"):
         major, minor = card.compute_capability
         text = (
             f"torch {stage.framework.version} does not support {card.name} (compute capability "
@@ -55,7 +57,7 @@ def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
             "answer."
         )
         yield Remark("allocator-model", text)
-    if private := sum(block.growth for block in stage.private):
+    if private := sum(block.growth for block in stage.use.private):
         text = (
             f"CUDA graphs and other private pools take {size_text(private)} over the run. Other "
             "tensors cannot use their idle memory, which counts as fragmentation."
@@ -64,9 +66,9 @@ def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
     if stage.allocator.driver_pool:
         text = "The driver's pool (backend:cudaMallocAsync) is taken to leave almost no gaps."
         yield Remark("driver-pool", text)
-    if stage.peak_managed:
+    if stage.use.peak_managed:
         text = (
-            f"{size_text(stage.peak_managed)} of managed memory is not in the need. The driver "
+            f"{size_text(stage.use.peak_managed)} of managed memory is not in the need. The driver "
             "moves it to the host when the card is full, which is slow."
         )
         yield Remark("managed-memory", text)
@@ -87,7 +89,7 @@ def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
             f"The peak rests on sizes that depend on weights, and may be {size_text(margin.below)} "
             f"lower or {size_text(margin.above)} higher. That is in the range."
         )
-        largest = max(stage.guesses, key=lambda guess: guess.most)
+        largest = max((guess for _, guess in stage.marked(Guess)), key=lambda guess: guess.most)
         yield Remark("guessed-peak", text, where(stage, stage.sites[largest.site]))
     yield from value_assumptions(stage)
     yield from coverage_assumptions(stage)
@@ -112,5 +114,5 @@ def _of_scratch(stage_need: StageNeed) -> Iterator[Remark]:
             "It takes only what is free, so that is not in need."
         )
         yield Remark("cudnn-benchmark", text)
-    if stage_need.stage.recurrent:
+    if stage_need.stage.marked(Recurrent):
         yield Remark("recurrent", "What cuDNN takes for a recurrent layer is estimated.")

@@ -1,17 +1,11 @@
 """Gaps for what willfit itself failed to see or to understand."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from willfit.analysis.result import Remark
 from willfit.formats.capture import Run, Stage
-
-# Every kind of note that the analysis takes into account. Any other may be a warning.
-_KNOWN_NOTES = """
-    eval-with-grad forced growing-wait has-optimizer keeps left-loop missed-branch no-addresses
-    no-input patience probe-error read reads-size shared-gpu snapshot stops-early strayed stuck
-    too-few-gpus two-frameworks unknown-shape unlike unreached-branch unsupported unsupported-card
-    unwatched varied-shapes wait waits
-"""
+from willfit.protocol.kinds import NoteKind
 
 
 def blind_spots(stage: Stage) -> Iterator[Remark]:
@@ -29,9 +23,19 @@ def blind_spots(stage: Stage) -> Iterator[Remark]:
     if "no-input" in notes:
         text = f"{stage.name} asked for input and got none. Pipe in what a user would type."
         yield Remark("no-input", text)
-    for kind in sorted(notes.keys() - set(_KNOWN_NOTES.split())):
+    unknown = {note.detail for note in stage.noted("unknown")}
+    for kind in sorted(unknown | (notes.keys() - get_args(NoteKind))):
         text = f"The run left a note of a kind that this willfit does not know: {kind}. Upgrade it."
         yield Remark("unknown-note", text)
+
+
+def unknown_setting_gaps(stage: Stage, run: Run) -> Iterator[Remark]:
+    if stage.allocator.unknown and not run.hard:
+        text = (
+            f"{stage.name} gives PyTorch's allocator {', '.join(stage.allocator.unknown)}, which "
+            "willfit does not know. --hard tries the real allocator at the card's size."
+        )
+        yield Remark("allocator-setting", text)
 
 
 def idle_model_gaps(run: Run) -> Iterator[Remark]:

@@ -5,31 +5,28 @@ from collections.abc import Iterator
 
 from willfit.analysis.result import Coverage, Remark, Untried
 from willfit.formats.capture import Dataset, Run, Stage
+from willfit.protocol.records.marks import Skip
+from willfit.protocol.remarks import UncoveredKind
 from willfit.units import counted
 
-# Batches of many shapes leave gaps that the largest alone does not.
-VARIED_SHAPES_MARGIN = 0.1
-_OPENINGS = {
+_OPENINGS: dict[UncoveredKind, str] = {
     "unreached-branch": "This may lead to work that was never reached.",
     "value-dependent-branch": "A made-up value decided against work here.",
     "unseen-sizes": "Not every size was seen.",
 }
 
 
-def skipped_varied_data(stage: Stage) -> bool:
-    in_loop = any(note.kind == "varied-shapes" for note in stage.notes)
-    return in_loop or any(data.varies for data in stage.datasets)
-
-
 def coverage_gaps(stage: Stage) -> Iterator[Remark]:
-    for each in sorted(stage.uncovered, key=lambda each: _place(each.where)):
+    for each in sorted(stage.covering.uncovered, key=lambda each: _place(each.where)):
         text = f"{_OPENINGS.get(each.kind, '')} {each.why} The line is `{each.code}`"
         yield Remark(each.kind, text.strip(), os.path.basename(each.where))
-    decided = {note.detail for note in stage.notes if note.kind == "missed-branch"}
-    for note in stage.notes:
-        if note.kind == "unreached-branch" and note.detail not in decided:
-            yield Remark(note.kind, _OPENINGS[note.kind], os.path.basename(note.detail))
-    for data in stage.datasets:
+    decided = {note.detail for note in stage.noted("missed-branch")}
+    for note in stage.noted("unreached-branch"):
+        if note.detail not in decided:
+            yield Remark(
+                "unreached-branch", _OPENINGS["unreached-branch"], os.path.basename(note.detail)
+            )
+    for data in stage.covering.datasets:
         if data.varies and data.unseen and not data.is_capped:
             text = (
                 f"Samples vary in shape, and there was time for {_share(data)}. A longer one may "
@@ -45,7 +42,7 @@ def _place(where: str) -> tuple[str, int]:
 
 def timeout_gap(run: Run) -> Remark:
     text = f"The time limit ended the job after {run.seconds:.0f} s."
-    loops = [loop for stage in run.stages for loop in stage.loops]
+    loops = [loop for stage in run.stages for loop in stage.covering.loops]
     longest = max((loop.seconds for loop in loops), default=0)
     # Of those that took most of the time, the innermost.
     slow = [loop for loop in loops if loop.seconds > longest / 2]
@@ -61,29 +58,29 @@ def timeout_gap(run: Run) -> Remark:
 
 def coverage_of(stages: list[Stage], run: Run) -> Coverage:
     """Steps are those of the stages given: ranks make the same ones, which count once."""
-    skips = [skip for stage in stages for skip in stage.skips]
+    skips = [skip for stage in stages for _, skip in stage.marked(Skip)]
     scouted = sum(skip.steps for skip in skips if skip.is_scouted)
     skipped = sum(skip.steps for skip in skips) - scouted
     steps = sum(stage.steps[-1][1] + 1 for stage in stages)
-    uncovered = (each for stage in run.stages for each in stage.uncovered)
+    uncovered = (each for stage in run.stages for each in stage.covering.uncovered)
     untried = (Untried(os.path.basename(each.where), each.code, each.why) for each in uncovered)
-    tried = {where for stage in run.stages for where in stage.tried}
+    tried = {where for stage in run.stages for where in stage.covering.tried}
     return Coverage(
         steps - scouted - skipped, scouted, skipped, len(tried), [*dict.fromkeys(untried)]
     )
 
 
 def coverage_assumptions(stage: Stage) -> Iterator[Remark]:
-    if jumps := [skip for skip in stage.skips if not skip.is_scouted]:
+    if jumps := [skip for _, skip in stage.marked(Skip) if not skip.is_scouted]:
         skipped = counted(sum(skip.iterations for skip in jumps), "iteration")
         text = (
             f"{skipped} of {stage.name}'s loops would only have repeated others, and were skipped."
         )
         yield Remark("fast-forward", text)
-    for note in [note for note in stage.notes if note.kind == "forced"]:
+    for note in stage.noted("forced"):
         text = "A branch that waits for the clock or chance was run out of turn, so maybe early."
         yield Remark("forced-branch", text, os.path.basename(note.detail))
-    for data in stage.datasets:
+    for data in stage.covering.datasets:
         if data.varies:
             cap = " Their lengths pile up at a limit in the dataset's code." * data.is_capped
             yield Remark("data-seen", f"Samples vary. The largest of {_share(data)} was run.{cap}")

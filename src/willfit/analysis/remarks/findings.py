@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from willfit.analysis.allocators import model_of
+from willfit.analysis.measures.bfc_need import BfcStageNeed
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.places import site_at
 from willfit.analysis.remarks.bfc_findings import pool_findings
@@ -18,9 +20,7 @@ _NOTABLE_FRAGMENTATION_BYTES = 256 << 20
 
 def find_findings(stage_need: StageNeed, card: CardSpec, in_use: int) -> list[Remark]:
     """`demand` is the stage that needs most."""
-    finders = [_floor, timeline_findings, _single_allocation, _fragmentation]
-    if stage_need.stage.allocator.bfc:
-        finders[0] = pool_findings
+    finders = [_floor, pool_findings, timeline_findings, _single_allocation, _fragmentation]
     finders += [_memory_fraction, _recovery, _catching]
     return [finding for finder in finders for finding in finder(stage_need, card, in_use)]
 
@@ -32,6 +32,8 @@ def tensor_text(tensor: LargeTensor) -> str:
 
 
 def _floor(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
+    if isinstance(stage_need, BfcStageNeed):
+        return  # `pool_findings` measures it against the pool's limit
     room, floor = card.capacity_bytes - in_use, stage_need.floor(card)
     updating = stage_need.usage.update_bytes + card.context_bytes
     if max(floor, updating) <= room:
@@ -84,8 +86,8 @@ def _fragmentation(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterat
     if not large and not need - waste <= room < need:
         return
     text = f"{size_text(waste)} of the need is gaps between tensors."
-    is_torch = not stage_need.stage.allocator.bfc
-    if is_torch and (saved := stage_need.pool_bytes - stage_need.expandable_pool_bytes()) > 0:
+    can_expand = model_of(stage_need.stage.allocator).can_expand_segments
+    if can_expand and (saved := stage_need.pool_bytes - stage_need.expandable_pool_bytes()) > 0:
         text += (
             " With PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, need would be about "
             f"{size_text(need - saved)}."

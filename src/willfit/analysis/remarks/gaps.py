@@ -4,9 +4,8 @@ import re
 import signal
 from collections.abc import Iterator
 
-from willfit.analysis.allocators.unfollowed import unknown_setting_gaps
 from willfit.analysis.remarks.accepting import is_accepted
-from willfit.analysis.remarks.blind_spots import blind_spots, idle_model_gaps
+from willfit.analysis.remarks.blind_spots import blind_spots, idle_model_gaps, unknown_setting_gaps
 from willfit.analysis.remarks.coverage import coverage_gaps, timeout_gap
 from willfit.analysis.remarks.framework_gaps import TWO_FRAMEWORKS, host_gap
 from willfit.analysis.remarks.ranks import OWN_STOPS, is_consequence, rank_gaps, refused_gpus
@@ -19,7 +18,10 @@ from willfit.units import counted
 _LISTED = 3
 _VALUES_FILE = re.compile(r"willfit/probe/values/(?:torch/(?:\w+/)?)?(\w+)\.py")
 _PASS_ERRORS_ON = ("kernels", "weight_files")
-_WHY_STOPPED = {"steps": "as --steps asked", "strayed": "since skipping had upset it"}
+_WHY_STOPPED: dict[str, str] = {
+    "steps": "as --steps asked",
+    "strayed": "since skipping had upset it",
+}
 _PROTECTION_FAULTS = {
     "static": "{} is linked statically, and is ended if it writes a file or connects.",
     "too-large": "{} was opened for writing, and TMPDIR has no room for a copy of it.",
@@ -67,7 +69,7 @@ def find_gaps(run: Run) -> list[Remark]:
         gaps.append(Remark("left-running", text + " End a shell script with `wait`."))
     if is_first() and not any(stage.used_card for stage in run.stages):
         # PyTorch jobs import the others by the way, so their problems count only without it.
-        imported = [host_gap(stage, each) for stage in run.stages for each in stage.imported]
+        imported = [host_gap(stage, each) for stage in run.stages for each in stage.setup.imported]
         has_torch = any(stage.framework for stage in run.stages)
         gaps += imported[:1] if imported and not has_torch else [_no_use(has_torch)]
     return gaps + list(idle_model_gaps(run) if is_first() else ())
@@ -105,7 +107,7 @@ def _gaps_of_stage(stage: Stage, run: Run) -> Iterator[Remark]:
     if stage.framework and stage.framework.problem:
         yield host_gap(stage, stage.framework)
         return
-    if any(note.kind == "two-frameworks" for note in stage.notes):
+    if stage.noted("two-frameworks"):
         yield Remark("two-frameworks", TWO_FRAMEWORKS.format(stage.name))
     if stage.exit_code or (stage.exit_code is None and run.ending == "exited"):
         if not is_consequence(stage, run):
@@ -114,7 +116,7 @@ def _gaps_of_stage(stage: Stage, run: Run) -> Iterator[Remark]:
         for call in [call for call in unsupported_calls(stage) if call not in refused_gpus(stage)]:
             text = f"{stage.name} went on without {call}, which the virtual card lacks."
             yield Remark("unsupported-call", text + " On a real card it may use more memory.")
-    for note in [note for note in stage.notes if note.kind == "snapshot"]:
+    for note in stage.noted("snapshot"):
         text = "A snapshot shows only the stretch of a job that was recorded, on its own card."
         yield Remark("snapshot", f"{text} `willfit check` runs all of it.{note.detail}")
     if stage.stopped and stage.stopped not in OWN_STOPS:

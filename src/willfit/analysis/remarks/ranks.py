@@ -1,21 +1,28 @@
 """What there is to say of a job on several GPUs: its gaps, findings and assumptions."""
 
 from collections.abc import Iterator
+from typing import get_args
 
+from willfit.analysis.allocators import model_of
 from willfit.analysis.measures.neighbours import copies_on_gpu
 from willfit.analysis.measures.places import where
 from willfit.analysis.result import Remark
 from willfit.formats.capture import CardSpec, Run, Stage
+from willfit.protocol.kinds import RankStop
 from willfit.units import counted, size_text
 
 _MORE_GPUS = ("a second GPU", "more GPUs")  # as the virtual card names what it refused
-OWN_STOPS = ("stuck", "unlike")
+OWN_STOPS = get_args(RankStop)
+
+
+def _may_span_gpus(stage: Stage) -> bool:
+    return model_of(stage.allocator).is_modelled_on_several_gpus
 
 
 def refused_gpus(stage: Stage) -> list[str]:
     """The calls that --gpus would let through."""
-    calls = [note.detail for note in stage.notes if note.kind == "unsupported"]
-    return [call for call in calls if call in _MORE_GPUS and not stage.allocator.bfc]
+    calls = [note.detail for note in stage.noted("unsupported")]
+    return [call for call in calls if call in _MORE_GPUS and _may_span_gpus(stage)]
 
 
 def gpus_stood_for(stage: Stage, run: Run) -> int:
@@ -42,7 +49,7 @@ def is_guest(stage: Stage, run: Run) -> bool:
 
 def is_beyond_model(run: Run) -> bool:
     """Then not even "does not fit" can be said."""
-    return run.gpus > 1 and any(stage.allocator.bfc for stage in run.stages)
+    return run.gpus > 1 and not all(map(_may_span_gpus, run.stages))
 
 
 def is_consequence(stage: Stage, run: Run) -> bool:
@@ -103,7 +110,7 @@ def rank_gaps(run: Run) -> Iterator[Remark]:
 
 def rank_findings(run: Run, card: CardSpec) -> Iterator[Remark]:
     homes = {stage.gpu for stage in run.stages if stage.rank and not stage.is_aside}
-    strays = [stage for stage in run.stages if stage.rank and stage.is_aside and stage.held]
+    strays = [stage for stage in run.stages if stage.rank and stage.is_aside and stage.use.held]
     if here := [stage for stage in strays if stage.gpu == min(homes, default=0)]:
         yield _crowding(here, run, card)
     if 0 < (used := gpus_in_use(run)) < run.gpus and all(s.exit_code == 0 for s in run.stages):
@@ -116,8 +123,8 @@ def rank_findings(run: Run, card: CardSpec) -> Iterator[Remark]:
 
 def _crowding(strays: list[Stage], run: Run, card: CardSpec) -> Remark:
     count = sum(copies_on_gpu(stage, run) for stage in strays)
-    held = sum(copies_on_gpu(each, run) * max(size for _, size in each.held) for each in strays)
-    fullest = max(strays, key=lambda stage: stage.peak_reserved)
+    held = sum(copies_on_gpu(each, run) * max(size for _, size in each.use.held) for each in strays)
+    fullest = max(strays, key=lambda stage: stage.use.peak_reserved)
     rows, line, what = fullest.allocations, None, "a CUDA context"
     cure = "Call torch.cuda.set_device(local_rank) before anything else touches CUDA"
     if rows.block:

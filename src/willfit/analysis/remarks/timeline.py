@@ -11,6 +11,7 @@ from willfit.analysis.measures.places import cause_at, site_at, step_at, users_f
 from willfit.analysis.measures.usage import Usage
 from willfit.analysis.result import Remark
 from willfit.formats.capture import CardSpec, Stage
+from willfit.protocol.records.marks import HeaviestBatch
 from willfit.units import counted, size_text
 
 _WARM_UP = 2  # the last step at which gradients, optimizer state and caches still appear
@@ -73,7 +74,9 @@ def _late_peak(usage: Usage, grown: int) -> Iterator[Remark]:
 
 def _largest_batch_at(stage: Stage, position: int) -> str | None:
     """If that step drew one, or the step before did, as a prefetcher does."""
-    earlier = [(drawn, batch) for drawn, batch in stage.largest_batches if drawn <= position]
+    earlier = [
+        (drawn, batch) for drawn, (batch,) in stage.marked(HeaviestBatch) if drawn <= position
+    ]
     if not earlier:
         return None
     drawn, batch = earlier[-1]
@@ -113,7 +116,7 @@ def _growth(usage: Usage, failure: int | None) -> _Growth | None:
         is_bounded = has_stopped and not fills_card and not freed.isdisjoint(by_site[site])
         if _is_notable(size, usage) and (not is_bounded or stage.sites[site].phase == "evaluation"):
             return _Growth(size, max(1, now - first + 1), site)
-    if any(note.kind == "keeps" for note in stage.notes) and outputs:
+    if stage.noted("keeps") and outputs:
         site = outputs.most_common(1)[0][0]
         first = min(by_site[site])
         size = sum(rows.block[row] for row in steps if row >= first)

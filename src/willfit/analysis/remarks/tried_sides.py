@@ -7,7 +7,7 @@ from typing import NamedTuple
 from willfit.analysis.measures.bfc_need import need_of_stage
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.result import Remark
-from willfit.formats.capture import Run, Trial
+from willfit.formats.capture import Run, TriedSide
 from willfit.units import size_text
 
 _NOTABLY = 1.01
@@ -30,7 +30,7 @@ def harmful_trials(run: Run, stage_needs: list[StageNeed], in_use: int) -> list[
     ]
 
 
-def _harm(trial: Trial, plain: StageNeed, run: Run, in_use: int) -> Harm:
+def _harm(trial: TriedSide, plain: StageNeed, run: Run, in_use: int) -> Harm:
     stage = replace(trial.stage, ended=plain.stage.ended, exit_code=0)
     stages = [stage if each is plain.stage else each for each in run.stages]
     stage_need = need_of_stage(stage, replace(run, stages=stages), in_use)

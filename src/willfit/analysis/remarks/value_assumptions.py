@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from willfit.analysis.measures.places import where
 from willfit.analysis.remarks.value_gaps import last_touches
 from willfit.analysis.result import Remark
-from willfit.formats.capture import Guess, Stage
+from willfit.formats.capture import Stage
+from willfit.protocol.records.marks import Guess
 
 
 def value_assumptions(stage: Stage) -> Iterator[Remark]:
     by_line: dict[tuple[bool, str | None], list[Guess]] = {}
-    lines = {site: where(stage, stage.sites[site]) for site in {g.site for g in stage.guesses}}
-    for guess in stage.guesses:
+    all_guesses = [guess for _, guess in stage.marked(Guess)]
+    lines = {site: where(stage, stage.sites[site]) for site in {g.site for g in all_guesses}}
+    for guess in all_guesses:
         by_line.setdefault((guess.size >= guess.most, lines[guess.site]), []).append(guess)
     for (is_bound, line), guesses in by_line.items():
         size, most = max((guess.size, guess.most) for guess in guesses)

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from willfit.analysis.measures.places import library_line, site_at, step_at, users_frame, where
 from willfit.analysis.result import Remark
 from willfit.formats.capture import Stage
+from willfit.protocol.kinds import NoteKind
+from willfit.protocol.records.marks import Unbounded
+from willfit.protocol.remarks import Gap
 
-_GAPS = {
+_GAPS: dict[NoteKind, tuple[Gap, str]] = {
     "unknown-shape": (
         "value-dependent-shape",
         "A whole number that depends on weights was read as a made-up one. If it is a size, the "
@@ -36,7 +39,11 @@ def may_have_overrun(stage: Stage) -> bool:
 def last_touches(stage: Stage) -> set[int]:
     """Sites where a library reads a made-up size only to finish a prediction that no layer sees,
     as when it pastes each mask into its box."""
-    return {site for position, site in stage.unbounded if _is_last_touch(stage, position, site)}
+    return {
+        site
+        for position, (site,) in stage.marked(Unbounded)
+        if _is_last_touch(stage, position, site)
+    }
 
 
 def _is_last_touch(stage: Stage, position: int, number: int) -> bool:

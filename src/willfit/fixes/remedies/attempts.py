@@ -7,8 +7,10 @@ from functools import cached_property
 from willfit.analysis.measures.need import StageNeed
 from willfit.fixes.remedies.costs import step_bounds, step_costs
 from willfit.fixes.trials.runner import Trial, Trials
-from willfit.formats.journal.op_trace import OpTrace, OpTraceDepth
-from willfit.formats.plan import Cost, Remedies
+from willfit.formats.journal.op_trace import OpTrace
+from willfit.formats.plan import Cost
+from willfit.protocol.remedies import Remedies
+from willfit.protocol.settings import OpTraceDepth
 
 _CAUTION = 0.005  # of the room
 _ALIKE = 0.02

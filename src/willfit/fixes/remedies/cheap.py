@@ -9,7 +9,7 @@ from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.usage import Usage
 from willfit.fixes.remedies.host import has_expandable_segments
 from willfit.formats.capture import Site
-from willfit.formats.plan import Remedies
+from willfit.protocol.remedies import Remedies
 
 _NOTABLE = 0.02  # of the room
 _LARGEST_PIECE = 64 << 20

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from willfit.formats.capture import CardSpec, Convolution, Run, Stage
 from willfit.formats.journal.op_trace import OpTrace
 from willfit.formats.plan import Cost
+from willfit.protocol.records.marks import Convolved
 
 Numbers = NDArray[numpy.float64]
 
@@ -55,9 +56,10 @@ class Work:
 
     def __init__(self, stage: Stage, op_trace: OpTrace, rates: Rates) -> None:
         self._length = len(stage.events) + 1
-        flops = [_flops_of(each) for each in stage.convolutions]
-        is_half = [each.element_bytes < 4 for each in stage.convolutions]
-        convolved = dict.fromkeys(stage.convolved)  # a benchmark's trials repeat one
+        flops = [_flops_of(each) for each in stage.use.convolutions]
+        is_half = [each.element_bytes < 4 for each in stage.use.convolutions]
+        # A benchmark's trials repeat one.
+        convolved = dict.fromkeys((at, index) for at, (index,) in stage.marked(Convolved))
         full = self._total(
             op_trace.flops + [(at, flops[i]) for at, i in convolved if not is_half[i]]
         )

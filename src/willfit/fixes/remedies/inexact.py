@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from willfit.errors import UsageError
 from willfit.fixes.trials.runner import Trial, trains
-from willfit.formats.plan import Remedies
+from willfit.protocol.remedies import Remedies
 
 _FREEZE = re.compile(r"freeze(?:=([1-9]\d?)%?)?")
 _SHARES = (50, 75, 90)

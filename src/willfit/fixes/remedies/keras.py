@@ -12,7 +12,8 @@ from willfit.analysis.allocators.caching import MiB
 from willfit.analysis.measures.bfc_need import BfcStageNeed
 from willfit.fixes.remedies.attempts import Attempt, Runner
 from willfit.formats.capture import Framework
-from willfit.formats.plan import Cost, Remedies
+from willfit.formats.plan import Cost
+from willfit.protocol.remedies import Remedies
 
 # Beyond the context, for what cuDNN and cuBLAS take outside the pool. TensorFlow's own rule leaves
 # up to 1,800 MiB. So little will do only if kernels are loaded as they are used, which these
@@ -97,7 +98,9 @@ def _widest(stage_need: BfcStageNeed, attempt: Attempt) -> int:
     usual = _JAX_FRACTION if pool.framework == "jax" else 0
     if not _loads_lazily(stage_need.stage.framework) or pool.fixed_bytes or pool.fraction != usual:
         return _limit(stage_need, attempt)
-    outside = trial.run.card.context_range_bytes[1] + max(_HEADROOM, stage_need.stage.peak_direct)
+    outside = trial.run.card.context_range_bytes[1] + max(
+        _HEADROOM, stage_need.stage.use.peak_direct
+    )
     return max(_limit(stage_need, attempt), trial.room - outside)
 
 

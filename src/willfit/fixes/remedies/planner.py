@@ -11,7 +11,8 @@ from willfit.fixes.remedies.host import most_pinned
 from willfit.fixes.remedies.keras import plan_for_keras
 from willfit.fixes.remedies.savings import Savings
 from willfit.fixes.trials.runner import Trial, trains
-from willfit.formats.plan import Remedies
+from willfit.protocol.records.marks import Skip
+from willfit.protocol.remedies import Remedies
 
 _MOST_TRIALS = 7
 _WORTH_A_RETRY = 0.04  # of the room, left unused
@@ -79,7 +80,9 @@ class _Planner:
         stages = plain.trial.run.stages
         if len(stages) == len(plain.stage_needs) == 1:
             return plain.last_new_peak(plain.stage_needs[0]) + _STEPS_BEYOND
-        stuck = [stage.steps[-1][1] + 1 for stage in stages if stage.stopped and not stage.skips]
+        stuck = [
+            stage.steps[-1][1] + 1 for stage in stages if stage.stopped and not stage.marked(Skip)
+        ]
         return max(stuck, default=_ENDLESS)
 
     def _search(self, survey: Attempt) -> Attempt | None:

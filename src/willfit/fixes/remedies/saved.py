@@ -10,8 +10,9 @@ from willfit.errors import UsageError
 from willfit.fixes.settings.discovery import own_sources
 from willfit.fixes.trials.runner import Trial
 from willfit.formats.journal.setting_sources import SettingSources
-from willfit.formats.plan import Cost, Remedies, SavedPlan, load_plan
+from willfit.formats.plan import Cost, SavedPlan, load_plan
 from willfit.formats.secrets import may_stand_for
+from willfit.protocol.remedies import Remedies
 
 _LARGEST_CONFIG = 256 << 10  # a larger file is data
 _LARGEST_SOURCE = 16 << 20

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from willfit.formats.plan import Cost, Remedies
+from willfit.formats.plan import Cost
+from willfit.protocol.remedies import Remedies
 from willfit.units import size_text
 
 _MOST_NAMED = 3

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
-from willfit.analysis.allocators.caching import rounded_size
+from willfit.analysis.allocators import model_of
 from willfit.analysis.allocators.replay import Replay
 from willfit.analysis.measures.bfc_need import need_of_stage
 from willfit.fixes.trials.runner import Trial
 from willfit.formats.capture import CardSpec, Convolution, Stage
+from willfit.protocol.records.marks import Recurrent, Scratch
 
 Curve = Callable[[float], float]
 _MOST_EVENTS = 60_000  # past this a replay costs as much as a trial
@@ -45,14 +47,14 @@ def replayed_curve(points: dict[float, Trial], card: CardSpec) -> Curve | None:
     name = first.result.peak.stage if first.result.peak else None
     stages = [next((s for s in t.run.stages if s.name == name), None) for t in (first, second)]
     stage, other = stages
-    if not stage or not other or stage.private or len(stage.events) > _MOST_EVENTS:
+    if not stage or not other or stage.use.private or len(stage.events) > _MOST_EVENTS:
         return None
     sizes = _sizes_in(other, stage)
 
     @cache
     def curve(x: float) -> float:
         stretched = _stretch(stage, other, sizes, (x - x1) / (x2 - x1))
-        stretched.peak_reserved = Replay(stretched).under(math.inf).peak_reserved
+        stretched.use.peak_reserved = Replay(stretched).under(math.inf).peak_reserved
         run = replace(first.run, stages=[stretched if s is stage else s for s in first.run.stages])
         return need_of_stage(stretched, run, first.result.card.in_use_bytes).need_range(card)[1]
 
@@ -91,17 +93,19 @@ def _stretch(stage: Stage, other: Stage, sizes: list[int], share: float) -> Stag
         inputs = tuple(map(between, own.input, theirs.input))
         return replace(own, input=inputs, output=tuple(map(between, own.output, theirs.output)))
 
-    def scratch(own: list[tuple[int, int]], theirs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        becomes = {a: b for (_, a), (_, b) in reversed(list(zip(own, theirs, strict=False)))}
-        return [(position, between(size, becomes.get(size, size))) for position, size in own]
+    def sized(kind: type[Scratch | Recurrent]) -> list[tuple[int, NamedTuple]]:
+        own: list[tuple[int, Scratch | Recurrent]] = stage.marked(kind)
+        pairs = zip(own, other.marked(kind), strict=False)
+        becomes = {a.bytes: b.bytes for (_, a), (_, b) in reversed(list(pairs))}
+        return [(at, kind(between(size, becomes.get(size, size)))) for at, (size,) in own]
 
+    marks = [each for each in stage.marks if not isinstance(each[1], Scratch | Recurrent)]
     requested = list(map(between, stage.allocations.requested, sizes))
-    blocks = [rounded_size(size, stage.allocator) for size in requested]
-    paired = list(map(convolution, stage.convolutions, other.convolutions))
+    blocks = list(map(model_of(stage.allocator).rounded_size, requested))
+    paired = list(map(convolution, stage.use.convolutions, other.use.convolutions))
     return replace(
         stage,
         allocations=replace(stage.allocations, requested=requested, block=blocks),
-        convolutions=paired + stage.convolutions[len(paired) :],
-        scratch=scratch(stage.scratch, other.scratch),
-        recurrent=scratch(stage.recurrent, other.recurrent),
+        use=replace(stage.use, convolutions=paired + stage.use.convolutions[len(paired) :]),
+        marks=marks + sized(Scratch) + sized(Recurrent),
     )

@@ -9,7 +9,7 @@ from willfit.fixes.search.survey import NOTABLE, Measurement, Survey
 from willfit.fixes.settings.roles import Role, is_quantity, may_plan, role_of
 from willfit.fixes.settings.setting import Changes, InImages, Setting, amount_of, leaf_of
 from willfit.fixes.trials.runner import Trial, Trials, in_parallel, trains
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 _MOST_SEARCHED = 5  # of the settings that change training
 _KEEP_RESULTS = (Role.ALLOCATOR, Role.ECONOMY, Role.EVALUATION_BATCH)

@@ -13,8 +13,8 @@ from willfit.fixes.settings.roles import Role, role_of
 from willfit.fixes.settings.setting import InCaches, InFile, InImages, OnCommand, Setting, leaf_of
 from willfit.fixes.settings.text_files import TextFile, read_text_file
 from willfit.fixes.trials.runner import Trial, in_parallel
-from willfit.formats.capture import FRAMEWORK_PACKAGES
 from willfit.formats.journal.setting_sources import SettingSources
+from willfit.protocol.packages import FRAMEWORK_PACKAGES
 from willfit.units import size_text
 
 _WORD = re.compile(r"(?<![\w-])[A-Za-z_]\w*")  # not a flag's spelling

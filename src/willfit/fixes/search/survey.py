@@ -10,7 +10,7 @@ from willfit.fixes.settings.changes import can_take
 from willfit.fixes.settings.roles import Role, is_about_memory, is_quantity, role_of, values_to_try
 from willfit.fixes.settings.setting import Changes, Setting, leaf_of
 from willfit.fixes.trials.runner import Trial, Trials, in_parallel
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 NOTABLE = 0.01  # of the peak
 _FIRST_STEPS = 4

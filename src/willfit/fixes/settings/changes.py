@@ -13,9 +13,9 @@ from willfit.fixes.settings.setting import (
     Setting,
 )
 from willfit.fixes.settings.text_files import TextFile
-from willfit.formats.journal.setting_sources import Flag, Value
 from willfit.launch import Variation
 from willfit.probe.settings.images import shrunk
+from willfit.protocol.records.setting_sources import Flag, Value
 
 
 def changed_command(command: list[str], changes: Changes) -> list[str]:
@@ -55,7 +55,7 @@ def _replace_value(
     slots: list[list[str]], command: list[str], index: int, home: OnCommand, value: Value
 ) -> None:
     spelling, is_joined, _ = command[index].partition("=")
-    following = command[index + 1 : index + 1 + home.flag.count]
+    following = command[index + 1 : index + 1 + home.flag.repeats]
     stands_alone = not following or following[0].startswith("--")
     if is_joined or stands_alone or (home.parser.kind == "absl" and isinstance(value, bool)):
         slots[index][0] = f"{spelling}={_text(value, home)}"
@@ -65,9 +65,9 @@ def _replace_value(
 
 
 def _spell(flag: Flag, spelling: str, text: str) -> list[str]:
-    if flag.style == "joined" or (text.startswith("-") and flag.count == 1):
+    if flag.style == "joined" or (text.startswith("-") and flag.repeats == 1):
         return [f"{spelling}={text}"]
-    return [spelling, *[text] * flag.count]
+    return [spelling, *[text] * flag.repeats]
 
 
 def _text(value: Value, home: OnCommand) -> str:

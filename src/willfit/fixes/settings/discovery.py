@@ -20,9 +20,10 @@ from willfit.fixes.settings.setting import (
     leaf_of,
 )
 from willfit.fixes.settings.text_files import TextFile, read_text_file
-from willfit.formats.journal.setting_sources import Parser, SettingSources, Value
+from willfit.formats.journal.setting_sources import SettingSources
+from willfit.protocol.packages import installed_package
+from willfit.protocol.records.setting_sources import Parser, Value
 
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
 _MOST_IN_CONFIG = 500  # a file with more is data
 _ALLOCATOR_VARIABLES = "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"
 
@@ -50,7 +51,7 @@ def find_settings(
 def own_sources(process: SettingSources) -> list[str]:
     script = next((word for word in process.arguments[1:] if word.endswith(".py")), None)
     paths = [os.path.join(process.directory, script)] if script else []
-    return [p for p in paths + [path for _, path in process.modules] if not _INSTALLED.search(p)]
+    return [p for p in paths + [path for _, path in process.modules] if not installed_package(p)]
 
 
 def _flags(command: list[str], processes: list[SettingSources]) -> list[Setting]:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 _TRUTHS = [("true", "false"), ("yes", "no"), ("on", "off")]
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)

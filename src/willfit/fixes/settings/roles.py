@@ -7,7 +7,7 @@ import re
 from enum import Enum
 
 from willfit.fixes.settings.setting import InEnvironment, InImages, Setting, leaf_of
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 EXPANDABLE = "expandable_segments:True"
 _MOST_CHOICES = 3

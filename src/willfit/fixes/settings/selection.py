@@ -7,7 +7,7 @@ from willfit.errors import UsageError
 from willfit.fixes.result import Untried
 from willfit.fixes.settings.literals import parse_literal
 from willfit.fixes.settings.setting import Setting, key_of
-from willfit.formats.journal.setting_sources import Value
+from willfit.protocol.records.setting_sources import Value
 
 _MOST_VALUES = 16
 Wish = tuple[str, list[Value]]

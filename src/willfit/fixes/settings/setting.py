@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from willfit.fixes.settings.text_files import TextFile
-from willfit.formats.journal.setting_sources import Flag, Parser, Value
+from willfit.protocol.records.setting_sources import Flag, Parser, Value
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from willfit.fixes.trials.runner import Trial
 from willfit.formats.journal.setting_sources import SettingSources
+from willfit.protocol.packages import installed_package
 
 # Importing these starts no thread that a fork would lose, and reads none of the job's settings.
 _SAFE = """
@@ -23,7 +24,7 @@ def modules_to_preload(
     if root.arguments[len(root.arguments) - len(command) + 1 :] != command[1:]:
         return []
     safe, names = _SAFE.split(), [name for name, _ in root.modules]
-    installed = [name for name, path in root.modules if "-packages/" in path]
+    installed = [name for name, path in root.modules if installed_package(path)]
     is_run = "-m" in root.arguments[1:2]
     program = root.arguments[2].partition(".")[0] if is_run else ""
     wanted = [name for name in installed if name.partition(".")[0] in set(safe) - {program}]

@@ -11,15 +11,17 @@ from queue import Queue
 from typing import TypeVar
 
 from willfit.analysis import analyse
+from willfit.analysis.interpreting import interpreted
+from willfit.analysis.reruns import skipping_may_have_broken
 from willfit.analysis.result import Result
 from willfit.fixes.settings.changes import changed_command, variation_for
 from willfit.fixes.settings.setting import Changes, InEnvironment, InFile, InImages
 from willfit.formats.capture import Capture, CardSpec, Run
-from willfit.formats.journal.op_trace import OpTrace, OpTraceDepth
-from willfit.formats.plan import Remedies
+from willfit.formats.journal.op_trace import OpTrace
 from willfit.launch import Options, dry_run
-from willfit.launch.dry_run import skipping_may_have_broken
 from willfit.launch.warm import ColdError, WarmRunner
+from willfit.protocol.remedies import Remedies
+from willfit.protocol.settings import OpTraceDepth
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -202,7 +204,7 @@ class Trials:
     def _judge(
         self, changes: Changes, card: CardSpec, run: Run, output: str, is_whole: bool, is_cold: bool
     ) -> Trial:
-        command = changed_command(self.command, changes)
+        command, run = changed_command(self.command, changes), interpreted(run)
         result = replace(
             analyse(Capture(command, [card], self.options.in_use, [run])), output=output
         )

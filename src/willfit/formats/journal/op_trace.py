@@ -3,10 +3,24 @@
 Positions are in the stage's events, and rows are its allocations'.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
-OpTraceDepth = Literal["", "work", "saves"]  # each includes the one before
+from willfit.formats.capture import Stage
+from willfit.formats.journal.handlers import reads
+from willfit.protocol.records.op_trace import (
+    ChangedInPlace,
+    FlopsDone,
+    HostHeld,
+    ModuleEntered,
+    ModuleExited,
+    Moved,
+    Recomputing,
+    RemedyRefused,
+    SaveUsed,
+    TensorSaved,
+    WeightsUsed,
+)
 
 
 @dataclass
@@ -49,67 +63,76 @@ class OpTrace:
 
 
 class OpTraceReader:
-    """Is given the probe's lines. `live` has the number of the row at each address, from 1."""
-
-    def __init__(self, live: dict[int, int]) -> None:
-        self.op_trace, self._live = OpTrace(), live
+    def __init__(self, stage: Stage, live: dict[int, int]) -> None:
+        """`live` has the number of the row at each address, from 1."""
+        self.trace, self._stage, self._live = OpTrace(), stage, live
         self._open: dict[int, int] = {}  # by the probe's own numbers
         self._saves: dict[int, Save] = {}
-        self._position = self._rows = 0
 
-    def read(self, position: int, rows: int, kind: str, *fields: Any) -> None:
-        self._position, self._rows = position, rows
-        getattr(self, f"_on_{kind}")(*fields)
+    @property
+    def _position(self) -> int:
+        return len(self._stage.events)
 
-    def _rows_at(self, addresses: list[int]) -> list[int]:
+    def _rows_at(self, addresses: Sequence[int]) -> list[int]:
         return [self._live[address] - 1 for address in addresses if address in self._live]
 
-    def _on_enter(self, number: int, outer: int, name: str, inputs: list[int]) -> None:
-        op_trace, place = self.op_trace, (self._position, self._rows, len(self.op_trace.saves))
-        self._open[number] = len(op_trace.calls)
-        op_trace.calls.append(
-            ModuleCall(name, self._open.get(outer, -1), *place, self._rows_at(inputs))
-        )
+    @reads
+    def _module_entered(self, record: ModuleEntered) -> None:
+        trace = self.trace
+        place = self._position, len(self._stage.allocations.block), len(trace.saves)
+        self._open[record.call] = len(trace.calls)
+        outer = self._open.get(record.outer_call, -1)
+        trace.calls.append(ModuleCall(record.name, outer, *place, self._rows_at(record.inputs)))
 
-    def _on_weights(self, addresses: list[int]) -> None:
-        rows = self._rows_at(addresses)
+    @reads
+    def _weights_used(self, record: WeightsUsed) -> None:
+        rows = self._rows_at(record.addresses)
         for index in self._open.values():
-            self.op_trace.calls[index].weights += rows
+            self.trace.calls[index].weights += rows
 
-    def _on_exit(self, number: int, outputs: list[int], is_repeatable: bool) -> None:
-        call = self.op_trace.calls[self._open.pop(number)]
-        call.is_repeatable &= is_repeatable
-        call.end, call.end_save = self._position, len(self.op_trace.saves)
-        call.outputs = self._rows_at(outputs)
+    @reads
+    def _module_exited(self, record: ModuleExited) -> None:
+        call = self.trace.calls[self._open.pop(record.call)]
+        call.is_repeatable &= record.is_repeatable
+        call.end, call.end_save = self._position, len(self.trace.saves)
+        call.outputs = self._rows_at(record.outputs)
 
-    def _on_save(self, number: int, address: int) -> None:
-        self._saves[number] = Save(self._live.get(address, 0) - 1, self._position)
-        self.op_trace.saves.append(self._saves[number])
+    @reads
+    def _tensor_saved(self, record: TensorSaved) -> None:
+        self._saves[record.number] = Save(self._live.get(record.address, 0) - 1, self._position)
+        self.trace.saves.append(self._saves[record.number])
 
-    def _on_use(self, number: int) -> None:
-        if number in self._saves:
-            self._saves[number].uses.append(self._position)
+    @reads
+    def _save_used(self, record: SaveUsed) -> None:
+        if record.number in self._saves:
+            self._saves[record.number].uses.append(self._position)
 
-    def _on_write(self, addresses: list[int]) -> None:
-        for row in self._rows_at(addresses):
-            self.op_trace.writes.setdefault(row, []).append(self._position)
-            for call in (self.op_trace.calls[index] for index in self._open.values()):
+    @reads
+    def _changed_in_place(self, record: ChangedInPlace) -> None:
+        for row in self._rows_at(record.addresses):
+            self.trace.writes.setdefault(row, []).append(self._position)
+            for call in (self.trace.calls[index] for index in self._open.values()):
                 call.is_repeatable &= row >= call.first_row
 
-    def _on_flops(self, count: int, is_half: bool) -> None:
-        (self.op_trace.half_flops if is_half else self.op_trace.flops).append(
-            (self._position, count)
-        )
+    @reads
+    def _flops_done(self, record: FlopsDone) -> None:
+        counts = self.trace.half_flops if record.is_half else self.trace.flops
+        counts.append((self._position, record.flops))
 
-    def _on_moved(self, size: int, overlaps: bool) -> None:
-        (self.op_trace.moved if overlaps else self.op_trace.stalled).append((self._position, size))
+    @reads
+    def _moved(self, record: Moved) -> None:
+        sizes = self.trace.moved if record.overlaps else self.trace.stalled
+        sizes.append((self._position, record.bytes))
 
-    def _on_refused(self, remedy: str) -> None:
-        self.op_trace.refused.add(remedy)
+    @reads
+    def _recomputing(self, record: Recomputing) -> None:
+        start = self._position if record.begins else self.trace.recomputed.pop()[0]
+        self.trace.recomputed.append((start, self._position))
 
-    def _on_recomputing(self, begins: bool) -> None:
-        start = self._position if begins else self.op_trace.recomputed.pop()[0]
-        self.op_trace.recomputed.append((start, self._position))
+    @reads
+    def _host_held(self, record: HostHeld) -> None:
+        self.trace.peak_host_bytes = max(self.trace.peak_host_bytes, record.bytes)
 
-    def _on_host(self, size: int) -> None:
-        self.op_trace.peak_host_bytes = max(self.op_trace.peak_host_bytes, size)
+    @reads
+    def _remedy_refused(self, record: RemedyRefused) -> None:
+        self.trace.refused.add(record.remedy)

@@ -1,30 +1,16 @@
 """Where one process was seen to get its settings from. Like the journal, it is never saved."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
-Value = bool | int | float | str
-
-
-@dataclass(frozen=True)
-class Flag:
-    name: str
-    value: Value | None
-    spellings: list[str]  # for a switch, those that turn it on
-    style: Literal["spaced", "joined", "switch"]  # `--size 8`, `--size=8` or `--amp`
-    count: int  # how many times the value is repeated
-    choices: list[Value]
-    off: list[str] = field(default_factory=list)
-    default: bool = False  # of a switch
-
-
-@dataclass(frozen=True)
-class Parser:
-    kind: str
-    flags: list[Flag]
-    arguments: list[str]  # sys.argv
-    words: int  # how many of the last of those it was given
-    is_last: bool  # no subcommand or other program takes the words that follow
+from willfit.formats.journal.handlers import reads
+from willfit.protocol.records.setting_sources import (
+    CacheFound,
+    ConfigRead,
+    Flag,
+    ImageRead,
+    ModuleLoaded,
+    Parser,
+)
 
 
 @dataclass
@@ -36,10 +22,25 @@ class SettingSources:
     parsers: list[Parser] = field(default_factory=list)
     configs: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)  # what it looked for, and found
-    modules: list[list[str]] = field(default_factory=list)  # name and file
-    images: list[list[int]] = field(default_factory=list)  # width and height
+    modules: list[ModuleLoaded] = field(default_factory=list)
+    images: list[ImageRead] = field(default_factory=list)
 
-    def add(self, kind: str, item: Any) -> None:
-        if kind == "parsers":
-            item = Parser(**item | {"flags": [Flag(**flag) for flag in item["flags"]]})
-        getattr(self, kind).append(item)
+    @reads
+    def _parser(self, record: Parser) -> None:
+        self.parsers.append(record._replace(flags=[Flag(*flag) for flag in record.flags]))
+
+    @reads
+    def _config_read(self, record: ConfigRead) -> None:
+        self.configs.append(record.path)
+
+    @reads
+    def _cache_found(self, record: CacheFound) -> None:
+        self.caches.append(record.path)
+
+    @reads
+    def _module_loaded(self, record: ModuleLoaded) -> None:
+        self.modules.append(record)
+
+    @reads
+    def _image_read(self, record: ImageRead) -> None:
+        self.images.append(record)

@@ -9,17 +9,17 @@ from typing import Any, Literal, get_args, get_origin
 # These hold willfit's own words, or names from the program. Verdicts, pages and plans rest on them,
 # so a password that happens to be "backward" must leave them alone. A `Literal` needs no entry.
 KEPT = {
-    "willfit.formats.capture.Allocations": {"seen_as"},
-    "willfit.formats.capture.CardSpec": {"name"},
-    "willfit.formats.capture.Frame": {"function", "package"},
-    "willfit.formats.capture.Framework": {"name", "version", "cuda"},
-    "willfit.formats.capture.HeldBack": {"kind"},
-    "willfit.formats.capture.Note": {"kind"},
-    "willfit.formats.capture.Site": {"kind", "operation"},
-    "willfit.formats.capture.Stage": {"python", "stopped"},
-    "willfit.formats.capture.Tensor": {"dtype"},
-    "willfit.formats.capture.Uncovered": {"kind"},
-    "willfit.formats.plan.Remedies": {"recompute"},
+    "willfit.formats.capture.parts.Allocations": {"seen_as"},
+    "willfit.formats.capture.card.CardSpec": {"name"},
+    "willfit.formats.capture.parts.Frame": {"function", "package"},
+    "willfit.formats.capture.parts.Framework": {"name", "version", "cuda"},
+    "willfit.formats.capture.run.HeldBack": {"kind"},
+    "willfit.formats.capture.parts.Note": {"kind"},
+    "willfit.formats.capture.parts.Site": {"kind", "operation"},
+    "willfit.formats.capture.stage.Stage": {"python", "stopped"},
+    "willfit.formats.capture.parts.Tensor": {"dtype"},
+    "willfit.formats.capture.parts.Uncovered": {"kind"},
+    "willfit.protocol.remedies.Remedies": {"recompute"},
     "willfit.formats.plan.SavedPlan": {"card", "files", "frameworks"},
     "willfit.analysis.profile.Moment": {"mark", "parts", "phase"},
     "willfit.analysis.profile.PeakLine": {"parts"},
@@ -44,10 +44,11 @@ def with_each_text(value: Any, change: Change, owner: str = "") -> Any:
         return value
     if isinstance(value, str):
         return change(value, None)
-    if type(value) in (list, tuple, set, frozenset):
+    if isinstance(value, list | tuple | set | frozenset):
         if _NUMBERS.issuperset(map(type, value)):  # the long columns, quickly
             return value
-        return type(value)([with_each_text(item, change, owner) for item in value])
+        make = getattr(value, "_make", type(value))  # a named tuple has its own
+        return make([with_each_text(item, change, owner) for item in value])
     if isinstance(value, dict):
         return dict(with_each_text(list(value.items()), change, owner))
     if not is_dataclass(value) or isinstance(value, type):

@@ -128,7 +128,7 @@ class Background:
             step = job.framework.ballast.take([beside], 0)
             job.clock.leap(_MONTH)
             sleepers.asleep.pop(thread, None)
-            end = time.monotonic() + job.session.timeout / 10
+            end = time.monotonic() + job.session.settings.timeout / 10
             while thread.is_alive() and thread not in sleepers.asleep and time.monotonic() < end:
                 time.sleep(0.01)
             job.clock.leap(-_MONTH)

@@ -12,7 +12,9 @@ import time
 from functools import partial
 from typing import Any, Callable
 
-from ..runtime.callers import FRAMEWORKS, package_of
+from ...protocol.packages import FRAMEWORK_PACKAGES
+from ...protocol.records.places import Noted
+from ..runtime.callers import package_of
 from ..runtime.patching import wrap
 from ..runtime.session import Session
 from .dataflow.callees import QUIET
@@ -20,7 +22,15 @@ from .dataflow.callees import QUIET
 _CLOCKS = ("time", "monotonic", "perf_counter")
 # These wait for things that really take time.
 _WAIT = "_willfit threading queue multiprocessing subprocess concurrent asyncio selectors socket"
-_ONLY_REPORT = {*QUIET, *FRAMEWORKS, "transformers", "accelerate", "datasets", "jaxlib", "orbax"}
+_ONLY_REPORT = {
+    *QUIET,
+    *FRAMEWORK_PACKAGES,
+    "transformers",
+    "accelerate",
+    "datasets",
+    "jaxlib",
+    "orbax",
+}
 _LONG_SLEEP, _NAP = 0.5, 0.05
 
 
@@ -118,7 +128,7 @@ def note_missing_input(session: Session) -> None:
             answers.append(original(*arguments))
         except EOFError:
             if not answers:
-                session.write("note", "no-input", 0, "")
+                session.write(Noted("no-input"))
             raise
         return answers[-1]
 

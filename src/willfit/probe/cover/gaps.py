@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 from typing import Hashable, MutableSet
 
+from ...protocol.kinds import NoteKind
+from ...protocol.records.coverage import LeftUncovered, SideTried
+from ...protocol.records.places import Noted
+from ...protocol.remarks import UncoveredKind
 from ..runtime.session import Session
 from .dataflow.syntax import Statement
 
@@ -16,24 +20,24 @@ class Gaps:
         self._noted: MutableSet[tuple[str, str]] = set()
         self._counted: dict[Statement, bool] = {}
 
-    def note(self, kind: str, detail: str = "") -> None:
+    def note(self, kind: NoteKind, detail: str = "") -> None:
         if (kind, detail) not in self._noted:
             self._noted.add((kind, detail))
-            self._session.write("note", kind, 0, detail)
+            self._session.write(Noted(kind, detail=detail))
 
     def has(self, subject: Hashable) -> bool:
         return subject in self._told
 
-    def set(self, subject: Hashable, kind: str, at: Statement, why: str) -> None:
+    def set(self, subject: Hashable, kind: UncoveredKind, at: Statement, why: str) -> None:
         """An empty `why` closes it."""
         number, *before = self._told.get(subject, (len(self._told), kind, ""))
         if [kind, why] != before and (why or self.has(subject)):
             self._told[subject] = number, kind, why
             where = f"{os.path.abspath(at.file)}:{at.line}"
-            self._session.write("uncovered", number, kind, where, at.code, why)
+            self._session.write(LeftUncovered(number, kind, where, at.code, why))
 
     def count_trials(self, at: Statement, counts: bool) -> None:
         """They do not if the job has since taken that side, or has shown that it never will."""
         if self._counted.get(at) != counts:
             self._counted[at] = counts
-            self._session.write("tried", at.where, counts)
+            self._session.write(SideTried(at.where, counts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from typing import Any
 
+from ...protocol.records.places import Noted
 from ..runtime import tracing
 from .background import Background
 from .dataflow.facts import StatementFacts
@@ -55,7 +56,7 @@ class CoverParts:
             with self.job.framework.unseen():
                 return action(*arguments)
         except Exception:
-            self.job.session.write("probe-error", traceback.format_exc())
+            self.job.session.write(Noted("probe-error", detail=traceback.format_exc()))
             self._trials.fail(traceback.format_exc())
             self.stop()
         finally:

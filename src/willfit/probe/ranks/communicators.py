@@ -7,6 +7,8 @@ import itertools
 from collections import Counter
 from typing import Any, Generator, List, Tuple
 
+from ...protocol.records.card import CommunicatorsAlive
+from ...protocol.records.places import Noted
 from ..runtime.session import Session
 from .groups import Groups
 from .link import Link
@@ -28,7 +30,7 @@ class _Native(ctypes.Structure):
     )
 
 
-class Communicator:
+class LiveCommunicator:
     def __init__(self, handle: int, is_local: bool) -> None:
         self.native = native = _Native.from_address(handle)
         self.size: int = native.size
@@ -48,16 +50,16 @@ class Communicator:
 class Communicators:
     def __init__(self, session: Session, link: Link, groups: Groups) -> None:
         self._session, self._link, self._groups = session, link, groups
-        self.by_handle: dict[int, Communicator] = {}
+        self.by_handle: dict[int, LiveCommunicator] = {}
         self._joins = itertools.count()
 
     def join(self, handle: int, is_local: bool) -> Exchange:
         link = self._link
-        made = self.by_handle[handle] = Communicator(handle, is_local)
+        made = self.by_handle[handle] = LiveCommunicator(handle, is_local)
         if made.is_local:
             yield [], []
         elif link.process_group is None:
-            self._session.write("unsupported", "NCCL without a process group")
+            self._session.write(Noted("unsupported", detail="NCCL without a process group"))
             raise RefusedError
         else:
             # Ranks that are alike make their communicators in the same order, which shows whether
@@ -69,11 +71,13 @@ class Communicators:
             gpus = [mail[key][1] for key in keys if mail[key][0] == made.name]
             self._settle(made, len(gpus))
             if len(set(gpus)) < len(gpus):
-                self._session.write("note", "shared-gpu", self._session.site(), "")
+                self._session.write(Noted("shared-gpu", self._session.site()))
                 raise RefusedError
         self.declare(made)
 
-    def split(self, parent: Communicator, handle: int | None, colour: int, key: int) -> Exchange:
+    def split(
+        self, parent: LiveCommunicator, handle: int | None, colour: int, key: int
+    ) -> Exchange:
         parent.calls += 1
         prefix, size = f"{parent.name} {parent.calls}", self._groups.size_being_made
         keys = [f"{prefix} {rank}" for rank in range(parent.running)]
@@ -87,18 +91,18 @@ class Communicators:
             native.size, native.rank = len(members), members.index((key, parent.rank))
         else:
             native.size, native.rank = size, key  # PyTorch's key is the new rank
-        made = self.by_handle[handle] = Communicator(handle, parent.is_local)
+        made = self.by_handle[handle] = LiveCommunicator(handle, parent.is_local)
         made.name = f"{prefix}/{colour}"
         self._settle(made, len(members))
         self.declare(made)
 
-    def _settle(self, made: Communicator, running: int) -> None:
+    def _settle(self, made: LiveCommunicator, running: int) -> None:
         made.running = running
         if not made.rank < running <= made.size:
             self._link.stop_as_unlike("a group does not have its ranks in order")
 
-    def declare(self, changed: Communicator) -> None:
+    def declare(self, changed: LiveCommunicator) -> None:
         gpu = changed.native.gpu
         alive = [each for each in self.by_handle.values() if each.native.size > 1]
-        here = [[each.size, len(each.senders)] for each in alive if each.native.gpu == gpu]
-        self._session.write("communicators", gpu, here)
+        here = [(each.size, len(each.senders)) for each in alive if each.native.gpu == gpu]
+        self._session.write(CommunicatorsAlive(gpu, here))

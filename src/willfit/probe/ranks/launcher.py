@@ -10,6 +10,7 @@ import os
 import signal
 from typing import Any
 
+from ...protocol.records.places import Noted
 from ..runtime.session import Session
 from .link import LAUNCH
 
@@ -59,18 +60,20 @@ class Launcher:
 
     def _how_many(self, machines: int, each: int, all_run: bool) -> int:
         session, world = self._session, machines * each
-        if world > session.gpus and (machines > 1 or world > _MOST_SHARING_GPUS):
-            session.write("note", "too-few-gpus", 0, str(world))
-            raise SystemExit(f"willfit: the job has {world} ranks, and --gpus is {session.gpus}.")
-        is_few = session.ranks == "auto" and world <= _MOST_RUN_IN_FULL
-        if all_run or is_few or session.ranks == "all" or world > session.gpus:
+        if world > session.settings.gpus and (machines > 1 or world > _MOST_SHARING_GPUS):
+            session.write(Noted("too-few-gpus", detail=str(world)))
+            raise SystemExit(
+                f"willfit: the job has {world} ranks, and --gpus is {session.settings.gpus}."
+            )
+        is_few = session.settings.ranks == "auto" and world <= _MOST_RUN_IN_FULL
+        if all_run or is_few or session.settings.ranks == "all" or world > session.settings.gpus:
             return world
         return min(world, _DISTINCT)
 
     def _variables(self, config: Any, rank: int, running: int) -> dict[str, str]:
         machines, each = config.min_nodes, config.nproc_per_node
         machine, local_rank = divmod(rank, each)
-        gpus = min(self._session.gpus // machines, max(each, _USUAL_MACHINE))
+        gpus = min(self._session.settings.gpus // machines, max(each, _USUAL_MACHINE))
         variables = {
             "RANK": rank,
             "LOCAL_RANK": local_rank,

@@ -9,6 +9,10 @@ import threading
 import time
 from typing import Any, Callable, NoReturn
 
+from ...protocol.kinds import RankStop
+from ...protocol.records.card import RankJoined
+from ...protocol.records.places import Noted
+from ...protocol.records.process import Stopped
 from ..runtime.session import Session
 
 # Set by the launcher: its process id, the rank, and how many ranks there are in all, in this run
@@ -44,7 +48,7 @@ class Link:
 
     def _announce(self) -> None:
         on_machine = self.world if self.runs_all else self._on_machine
-        self._session.write("rank", self.rank, self.world, self.running, on_machine)
+        self._session.write(RankJoined(self.rank, self.world, self.running, on_machine))
 
     def join(self, name: str, rank: int, world: int) -> int:
         launched, running = self._launched
@@ -104,7 +108,7 @@ class Link:
     def stop_as_unlike(self, why: str) -> NoReturn:
         self._stop("unlike", why)
 
-    def _stop(self, reason: str, detail: str) -> NoReturn:
-        self._session.write("note", reason, self._session.site(), detail)
-        self._session.write("stopped", reason)
+    def _stop(self, reason: RankStop, detail: str) -> NoReturn:
+        self._session.write(Noted(reason, self._session.site(), detail))
+        self._session.write(Stopped(reason))
         self._session.leave(0)

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...protocol.records.places import Noted
 from ..runtime import tracing
 from ..runtime.hide_from_compiler import hide_from_compiler, plainly, set_compiler
 from ..runtime.session import Session
 from ..values.torch.contents import Contents, is_capturing
 from .collectives import FROM_ROOT, JOINS, MEAN, SPLITS, TO_ROOT, combine
-from .communicators import Communicator, Communicators, Exchange, RefusedError
+from .communicators import Communicators, Exchange, LiveCommunicator, RefusedError
 from .groups import ONE_TO_ONE, Groups
 from .link import Link
 from .payloads import Payloads, is_small
@@ -33,7 +34,7 @@ _Callback = ctypes.CFUNCTYPE(
 )
 
 
-class Call(NamedTuple):
+class NcclCall(NamedTuple):
     name: str
     handle: int
     source: int
@@ -55,7 +56,7 @@ class Nccl:
         self._communicators = Communicators(session, link, groups)
         self._payloads = Payloads(session, contents)
         groups.on_first_group = self._payloads.follow_padding
-        self._grouped: dict[int, list[Call]] = {}  # by thread
+        self._grouped: dict[int, list[NcclCall]] = {}  # by thread
 
     def start(self) -> None:
         hide_from_compiler(self._hear)
@@ -69,7 +70,7 @@ class Nccl:
     def _hear(self, name: bytes, *fields: Any) -> int:
         calls = self._grouped.pop(_thread.get_ident(), [])
         if name != b"end":
-            calls.append(Call(name.decode(), *fields[:-1]))
+            calls.append(NcclCall(name.decode(), *fields[:-1]))
         if not fields[-1]:
             self._grouped[_thread.get_ident()] = calls
             return _SUCCESS
@@ -81,17 +82,17 @@ class Nccl:
         except RefusedError:
             return _INVALID_USAGE
         except Exception:
-            self._session.write("probe-error", traceback.format_exc())
-            self._session.write("unsupported", "a working NCCL")
+            self._session.write(Noted("probe-error", detail=traceback.format_exc()))
+            self._session.write(Noted("unsupported", detail="a working NCCL"))
             return _INTERNAL_ERROR
         finally:
             set_compiler(compiling)
             if paused:
                 tracing.resume(paused)
 
-    def _carry_out(self, calls: list[Call]) -> None:
+    def _carry_out(self, calls: list[NcclCall]) -> None:
         """All of a group is posted before any of it is waited for."""
-        stand_ins: dict[int, tuple[Call, Any]] = {}
+        stand_ins: dict[int, tuple[NcclCall, Any]] = {}
         if not self._link.runs_all:
             self._require_symmetry([call for call in calls if call.name in ("send", "receive")])
         absent = self._turns_of_absent_ranks(calls)
@@ -106,16 +107,16 @@ class Nccl:
             if call.name == "broadcast":
                 self._repeat(last, call)
 
-    def _turns_of_absent_ranks(self, calls: list[Call]) -> dict[Call, Call]:
+    def _turns_of_absent_ranks(self, calls: list[NcclCall]) -> dict[NcclCall, NcclCall]:
         """Each with that of the last rank that is run.
 
         From 2.16, PyTorch gathers or scatters a list with a call for each rank as the root.
         """
-        turns: dict[int, list[Call]] = {}
+        turns: dict[int, list[NcclCall]] = {}
         for call in calls:
             if call.name in ("broadcast", "reduce"):
                 turns.setdefault(call.handle, []).append(call)
-        absent: dict[Call, Call] = {}
+        absent: dict[NcclCall, NcclCall] = {}
         for handle, each in turns.items():
             group = self._communicators.by_handle[handle]
             is_round = [call.peer for call in each] == list(range(group.size))
@@ -123,14 +124,14 @@ class Nccl:
                 absent.update(dict.fromkeys(each[group.running :], each[group.running - 1]))
         return absent
 
-    def _repeat(self, done: Call, call: Call) -> None:
+    def _repeat(self, done: NcclCall, call: NcclCall) -> None:
         if is_small(call.elements, call.type) and not is_capturing():
             payload = self._payloads.read(done.target, call.elements, call.type)
             self._payloads.write(call.target, call.elements, call.type, [payload], lambda it: it[0])
         else:
             self._payloads.forget(call.target)
 
-    def _require_symmetry(self, messages: list[Call]) -> None:
+    def _require_symmetry(self, messages: list[NcclCall]) -> None:
         """A gather or a scatter is with every rank; a message to just one sets that one apart."""
         for handle in {call.handle for call in messages}:
             group = self._communicators.by_handle[handle]
@@ -138,7 +139,7 @@ class Nccl:
             if max(peers) >= group.running and len(peers) < group.size:
                 self._link.stop_as_unlike(ONE_TO_ONE)
 
-    def _begin(self, call: Call, stand_ins: dict[int, tuple[Call, Any]]) -> Exchange:
+    def _begin(self, call: NcclCall, stand_ins: dict[int, tuple[NcclCall, Any]]) -> Exchange:
         if call.name.startswith("join"):
             return self._communicators.join(call.handle, call.name == "join-locally")
         group = self._communicators.by_handle[call.handle]
@@ -148,7 +149,7 @@ class Nccl:
             return self._message(call, group, stand_ins)
         return self._collective(call, group)
 
-    def _collective(self, call: Call, group: Communicator) -> Exchange:
+    def _collective(self, call: NcclCall, group: LiveCommunicator) -> Exchange:
         name, is_root = call.name, group.rank == call.peer
         group.calls += 1
         self._link.collectives += not group.is_local
@@ -184,7 +185,7 @@ class Nccl:
             self._payloads.write(call.target, taken, call.type, payloads, result)
 
     def _message(
-        self, call: Call, group: Communicator, stand_ins: dict[int, tuple[Call, Any]]
+        self, call: NcclCall, group: LiveCommunicator, stand_ins: dict[int, tuple[NcclCall, Any]]
     ) -> Exchange:
         """PyTorch makes its gathers and scatters of these. A rank that is not run is taken to send
         what the last one before it did."""
@@ -212,14 +213,14 @@ class Nccl:
         elif call.elements:
             self._payloads.forget(call.target)
 
-    def _opened(self, call: Call, letter: list[Any] | None) -> Any:
+    def _opened(self, call: NcclCall, letter: list[Any] | None) -> Any:
         if letter is None:
             return None
         if letter[0] != call.outline:
             self._link.stop_as_stuck(f"began a {call.name} unlike the call of another rank")
         return letter[1]
 
-    def _connect(self, group: Communicator, peers: Any) -> None:
+    def _connect(self, group: LiveCommunicator, peers: Any) -> None:
         known = len(group.senders)
         group.senders.update(peer for peer in peers if peer != group.rank)
         if len(group.senders) > known:

@@ -7,6 +7,8 @@ import os
 from types import CodeType, FrameType
 from typing import Tuple
 
+from ...protocol.kinds import Phase
+from ...protocol.records.places import NewFrame, NewSite, NewStack
 from ..runtime.session import Session
 
 Key = Tuple[int, ...]
@@ -34,7 +36,7 @@ class Sites:
         number = self._stacks.get(key)
         if number is None:
             number = next(self._numbers)
-            self._session.write("stack", number, [self._frame(frame) for frame in frames])
+            self._session.write(NewStack(number, [self._frame(frame) for frame in frames]))
             self._stacks[key] = number
         return number
 
@@ -45,7 +47,7 @@ class Sites:
             number = next(self._numbers)
             file = code.co_filename
             file = file if file.startswith("<") else os.path.abspath(file)
-            self._session.write("frame", number, file, line, code.co_name)
+            self._session.write(NewFrame(number, file, line, code.co_name))
             self._codes[id(code)] = code
             self._frames[id(code), line] = number
         return number
@@ -53,7 +55,7 @@ class Sites:
     def site(
         self,
         stack: int,
-        phase: str,
+        phase: Phase,
         module: str = "",
         operation: str = "",
         kind: str = "",
@@ -64,7 +66,7 @@ class Sites:
         number = self._sites.get(key)
         if number is None:
             number = next(self._numbers)
-            self._session.write("site", number, *key)
+            self._session.write(NewSite(number, *key))
             self._sites[key] = number
         return number
 

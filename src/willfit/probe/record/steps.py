@@ -6,6 +6,9 @@ import ctypes
 from time import monotonic
 from typing import Callable, Hashable
 
+from ...protocol.kinds import StopReason
+from ...protocol.records.places import StepBegan
+from ...protocol.records.process import Stopped
 from ..runtime.session import Session
 
 # A job that is already too large is stopped when it has neither grown nor jumped ahead for
@@ -62,7 +65,7 @@ class Steps:
         """Whatever was counted so far was an evaluation before step 0."""
         if not self._trained and self.number:
             self.number = 0
-            self._session.write("step", 0)
+            self._session.write(StepBegan(0))
             self.mark_progress()
         self._trained = True
 
@@ -79,23 +82,23 @@ class Steps:
         self.number += count
         self.has_skipped = True
         if count:
-            self._session.write("step", self.number)
+            self._session.write(StepBegan(self.number))
         self.mark_progress()
 
     def _begin(self) -> None:
         for seen in self._recent, self._before_update, self._calls:
             seen.clear()
         self.number += 1
-        if self._session.steps is None:
-            is_too_large = self._peak_bytes() > self._session.capacity
+        if self._session.settings.steps is None:
+            is_too_large = self._peak_bytes() > self._session.settings.capacity
             if self._is_steady() and is_too_large:
                 self._stop("outgrown")
-        elif self.number >= self._session.steps:
+        elif self.number >= self._session.settings.steps:
             self._stop("steps")
         if self.is_scouted:
             self._scouted_step.value = self.number
         else:
-            self._session.write("step", self.number)
+            self._session.write(StepBegan(self.number))
 
     def mark_progress(self) -> None:
         self._grew_to = self._peak_bytes()
@@ -103,7 +106,7 @@ class Steps:
 
     def _is_steady(self) -> bool:
         # Growth beyond the card no longer changes the verdict, and might never end.
-        if self._peak_bytes() > self._grew_to * NOTABLE_GROWTH <= self._session.capacity:
+        if self._peak_bytes() > self._grew_to * NOTABLE_GROWTH <= self._session.settings.capacity:
             self.mark_progress()
         step, allocations, moment = self._grew_at
         patience = STEADY_STEPS_BETWEEN_JUMPS if self.has_skipped else STEADY_STEPS
@@ -112,6 +115,6 @@ class Steps:
             or monotonic() - moment >= STEADY_SECONDS
         )
 
-    def _stop(self, reason: str) -> None:
-        self._session.write("stopped", reason)
+    def _stop(self, reason: StopReason) -> None:
+        self._session.write(Stopped(reason))
         self._session.leave(0)  # so that a pipeline goes on to its next stage

@@ -9,13 +9,8 @@ import re
 import sys
 from types import FrameType
 
-FRAMEWORKS = {
-    *("torch", "tensorflow", "jax"),
-    *("tensorflow_core", "tensorflow_estimator", "keras", "tf_keras", "flax", "optax"),
-}
+from ...protocol.packages import installed_package, program_among
 
-_LAUNCHERS = ("absl", "click", "fire", "hydra", "typer")
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _PROBE = os.path.dirname(os.path.dirname(__file__)) + "/"
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 _TESTS_TRUTH = re.compile("JUMP|EXTENDED_ARG|TO_BOOL|UNARY_NOT")
@@ -57,11 +52,11 @@ def script_frames() -> list[FrameType]:
 
 def package_of(file: str) -> str | None:
     """Empty for the user's own code, and None for Python's and ours."""
-    installed = _INSTALLED.match(file)
+    installed = installed_package(file)
     if file.startswith(_PROBE):
         return None
     if installed:
-        return installed[1]
+        return installed
     is_console_script = os.path.dirname(file) == os.path.dirname(sys.executable)
     return None if is_console_script or file.startswith(("<", _STANDARD_LIBRARY)) else ""
 
@@ -69,8 +64,7 @@ def package_of(file: str) -> str | None:
 def program_of(frames: list[FrameType]) -> str:
     """The user's own code, or else the installed program that they ran."""
     packages = [package_of(frame.f_code.co_filename) for frame in frames]
-    others = [package for package in packages if package not in (None, *FRAMEWORKS, *_LAUNCHERS)]
-    return "" if "" in others or not others else str(others[-1])
+    return program_among(package for package in packages if package is not None)
 
 
 def own_frames(frames: list[FrameType]) -> set[int]:

@@ -9,22 +9,23 @@ import sys
 import time
 from contextlib import suppress
 
+from ...protocol.records.process import Process
 
-def describe_process(forked: bool) -> dict[str, object]:
-    """The fields of `formats.journal.Process`."""
+
+def describe_process(forked: bool) -> Process:
     with open("/proc/self/cmdline", "rb") as file:
         arguments = os.fsdecode(file.read()).split("\0")[:-1]
     directory = ""
     with suppress(OSError):  # it may have been deleted
         directory = os.getcwd()
-    return {
-        "parent": os.getppid(),
-        "arguments": arguments,
-        "directory": directory,
-        "python": sys.executable,
-        "standard_library": os.path.dirname(os.__file__),
-        "forked": forked,
-    }
+    return Process(
+        parent=os.getppid(),
+        arguments=arguments,
+        directory=directory,
+        python=sys.executable,
+        standard_library=os.path.dirname(os.__file__),
+        forked=forked,
+    )
 
 
 def uncaught_error() -> str:

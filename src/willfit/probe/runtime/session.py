@@ -3,36 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import sys
 from contextlib import suppress
-from typing import Any, Callable, NoReturn
+from typing import Callable, NamedTuple, NoReturn
+
+from ...protocol.kinds import HeldBackKind
+from ...protocol.records import line_of
+from ...protocol.records.process import KeptFromHappening
+from ...protocol.settings import DryRunSettings, load_settings
 
 
 class Session:
     def __init__(self, run_directory: str) -> None:
-        with open(os.path.join(run_directory, "settings.json")) as file:
-            settings = json.load(file)
-        self.capacity: int = settings["capacity"]
-        self.available: int = settings["available"]
-        self.capability: int = settings["capability"]
-        self.hard: bool = settings["hard"]
-        self.gpus: int = settings["gpus"]
-        self.ranks: str = settings["ranks"]
-        self.steps: int | None = settings["steps"]
-        self.skips: bool = settings["skips"]
-        self.jumps: bool = settings["jumps"]
-        self.patience: float = settings["patience"]
-        self.timeout: float = settings["timeout"]
-        self.allows_every_host: bool = settings["allows_every_host"]
-        self.protected: bool = settings["protected"]
-        self.finds_settings: bool = settings["finds_settings"]
-        self.longest_side: int = settings["longest_side"]
-        self.warm: dict[str, Any] | None = settings["warm"]
-        self.plan: dict[str, Any] | None = settings["plan"]
-        self.studies: str = settings["studies"]
-        self.began: float = settings["began"]
+        self.settings = load_settings(run_directory, DryRunSettings)
         self.directory = run_directory
         self.is_trial = False
         self.on_made_up_value: list[Callable[[], None]] = []
@@ -41,15 +25,15 @@ class Session:
         # PyDLL keeps the GIL, so no other thread runs between a decision and its line.
         self.library = ctypes.PyDLL(os.path.join(run_directory, "libcuda.so.1"))
 
-    def write(self, *fields: object) -> None:
-        self.library.willfit_journal(json.dumps(fields).encode() + b"\n")
+    def write(self, record: NamedTuple) -> None:
+        self.library.willfit_journal(line_of(record))
 
     def site(self) -> int:
         """The number by which the journal knows where the script is."""
         return int(self.library.willfit_site())
 
-    def held_back(self, kind: str, subject: str) -> None:
-        self.write("held-back", kind, subject)
+    def held_back(self, kind: HeldBackKind, subject: str) -> None:
+        self.write(KeptFromHappening(kind, subject))
 
     def leave(self, code: int) -> NoReturn:
         """End the process at once, so that no handler saves a half-trained model."""

@@ -11,6 +11,6 @@ from .parsers import Parsers
 
 def watch_settings(session: Session, imports: ImportWatcher) -> None:
     watch_images(session, imports)
-    if session.finds_settings:
+    if session.settings.finds_settings:
         Parsers(session).watch(imports)
         watch_files(session)

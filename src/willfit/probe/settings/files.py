@@ -12,6 +12,7 @@ from functools import wraps
 from importlib.machinery import SourceFileLoader
 from typing import Any, Callable
 
+from ...protocol.records.setting_sources import CacheFound, ConfigRead, ModuleLoaded
 from ..runtime.callers import package_of
 from ..runtime.session import Session
 
@@ -24,23 +25,23 @@ _MOST_FILES = 200
 
 
 def watch_files(session: Session) -> None:
-    noted: set[tuple[str, str]] = set()
+    noted: set[tuple[object, str]] = set()
 
-    def note(kind: str, file: Any, pattern: re.Pattern[str]) -> None:
+    def note(kind: type[ConfigRead | CacheFound], file: Any, pattern: re.Pattern[str]) -> None:
         with suppress(Exception):
             path = os.path.abspath(os.fsdecode(file))
             if pattern.search(path) and len(noted) < _MOST_FILES and (kind, path) not in noted:
                 is_ours = path.startswith(session.directory) or _NOT_THE_PROGRAMS.search(path)
                 if not is_ours and package_of(path) == "":
                     noted.add((kind, path))
-                    session.write("sighting", kind, path)
+                    session.write(kind(path))
 
     def noting_configs(original: Callable[..., Any]) -> Any:
         @wraps(original)
         def open_and_note(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
             opened = original(file, mode, *arguments, **keywords)
             if "r" in mode and not isinstance(file, int):
-                note("configs", file, _CONFIG)
+                note(ConfigRead, file, _CONFIG)
             return opened
 
         return _Unbound(open_and_note)
@@ -50,7 +51,7 @@ def watch_files(session: Session) -> None:
         def look_and_note(path: Any, *arguments: Any, **keywords: Any) -> Any:
             exists = original(path, *arguments, **keywords)
             if exists:
-                note("caches", path, _CACHE)
+                note(CacheFound, path, _CACHE)
             return exists
 
         return look_and_note
@@ -59,7 +60,7 @@ def watch_files(session: Session) -> None:
 
     def get_code_and_note(loader: Any, fullname: str) -> Any:
         if package_of(loader.path) is not None:
-            session.write("sighting", "modules", [fullname, os.path.abspath(loader.path)])
+            session.write(ModuleLoaded(fullname, os.path.abspath(loader.path)))
         return get_code(loader, fullname)
 
     vars(builtins)["open"] = vars(io)["open"] = noting_configs(io.open)

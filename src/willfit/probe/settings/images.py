@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import wraps
 from typing import Any
 
+from ...protocol.records.setting_sources import ImageRead
 from ..runtime.imports import ImportWatcher
 from ..runtime.session import Session
 
@@ -23,10 +24,14 @@ def watch_images(session: Session, imports: ImportWatcher) -> None:
     seen: set[tuple[int, int]] = set()
 
     def new_size(width: int, height: int) -> tuple[int, int] | None:
-        if session.finds_settings and (width, height) not in seen and len(seen) < _MOST_SIZES:
+        if (
+            session.settings.finds_settings
+            and (width, height) not in seen
+            and len(seen) < _MOST_SIZES
+        ):
             seen.add((width, height))
-            session.write("sighting", "images", [width, height])
-        size = shrunk(width, height, session.longest_side or max(width, height))
+            session.write(ImageRead(width, height))
+        size = shrunk(width, height, session.settings.longest_side or max(width, height))
         return None if size == (width, height) else size
 
     def pillow(module: Any) -> None:

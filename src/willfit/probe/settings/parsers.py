@@ -8,13 +8,13 @@ import math
 import sys
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Callable, Dict, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
+from ...protocol.records.setting_sources import Flag, FlagStyle, Parser
 from ..runtime.callers import package_of, script_frames
 from ..runtime.imports import ImportWatcher
 from ..runtime.session import Session
 
-Flag = Dict[str, Any]
 _LAUNCHERS = ("accelerate", "absl", "deepspeed", "fire", "hydra", "torch")
 _FRAMEWORKS = ("absl.", "jax.", "tensorflow.", "tensorboard.", "orbax.", "grain.", "chex.")
 
@@ -37,9 +37,8 @@ class Parsers:
         """`words` are the end of the command that the parser was given."""
         with suppress(Exception):  # an odd parser must not break the script
             if words == sys.argv[len(sys.argv) - len(words) :]:
-                parser: Flag = {"kind": kind, "flags": list(flags), "arguments": sys.argv}
-                parser.update(words=len(words), is_last=is_last and "--" not in words)
-                self._session.write("sighting", "parsers", parser)
+                is_last = is_last and "--" not in words
+                self._session.write(Parser(kind, list(flags), sys.argv, len(words), is_last))
 
     def _argparse(self, module: Any) -> None:
         original = module.ArgumentParser.parse_known_args
@@ -127,14 +126,22 @@ def _plain(value: Any) -> Any:
     return value if is_finite or type(value) in (bool, int, str) else None
 
 
-def _flag(name: str, value: Any, spellings: Iterable[str], style: str, **more: Any) -> Flag:
+def _flag(
+    name: str,
+    value: Any,
+    spellings: Iterable[str],
+    style: FlagStyle,
+    choices: Any = None,
+    off: Sequence[str] = (),
+    default: bool = False,
+) -> Flag:
     """A list of one number, such as both sides of an image, counts as that number."""
-    count = 1
+    repeats = 1
     if isinstance(value, (list, tuple)) and style == "spaced" and len(set(map(repr, value))) == 1:
-        value, count = value[0], len(value)
-    choices = [_plain(choice) for choice in list(more.pop("choices", None) or ())[:200]]
-    flag = {"name": name, "value": _plain(value), "spellings": list(spellings), "style": style}
-    return dict(flag, count=count, choices=[each for each in choices if each is not None], **more)
+        value, repeats = value[0], len(value)
+    choices = [_plain(choice) for choice in list(choices or ())[:200]]
+    choices = [each for each in choices if each is not None]
+    return Flag(name, _plain(value), list(spellings), style, repeats, choices, off, default)
 
 
 def _actions(parser: Any, namespace: Any) -> Iterator[Flag]:

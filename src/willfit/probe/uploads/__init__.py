@@ -6,6 +6,7 @@ import traceback
 from functools import partial
 from typing import Any, Callable
 
+from ...protocol.records.places import Noted
 from ..runtime.imports import ImportWatcher
 from ..runtime.session import Session
 from . import downloads, huggingface, requests, trackers
@@ -26,4 +27,4 @@ def _apply(patch: Callable[[Any], None], session: Session, module: Any) -> None:
     except (AttributeError, ImportError):
         # A release that we do not know, or the user's own module of that name. Its requests are
         # still held back, though less gently.
-        session.write("probe-error", traceback.format_exc())
+        session.write(Noted("probe-error", detail=traceback.format_exc()))

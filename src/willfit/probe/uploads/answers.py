@@ -24,7 +24,7 @@ _READERS = (
 _CLIENTS = {module.partition(".")[0] for module, _, _ in _READERS}  # they read every body
 
 
-class Answers:
+class MadeUpResponses:
     def __init__(self, on_read: Callable[[str], None]) -> None:
         self._on_read = on_read
         self._unwatched = set(_READERS)

@@ -60,7 +60,7 @@ def _patch_hub_files(guard: Guard, module: Any) -> None:
 
 def _patch_hub_constants(guard: Guard, constants: Any) -> None:
     """The native clients' downloads cannot be told from uploads. Python's get the same files."""
-    if not guard.session.allows_every_host:
+    if not guard.session.settings.allows_every_host:
         constants.HF_HUB_DISABLE_XET, constants.HF_HUB_ENABLE_HF_TRANSFER = True, False
 
 
@@ -85,7 +85,10 @@ def _patch_buckets(guard: Guard, module: Any) -> None:
             with open(path, "wb") as file:
                 http_get(url, file, headers=headers, expected_size=remote.size)
 
-    if hasattr(module.HfApi, "download_bucket_files") and not guard.session.allows_every_host:
+    if (
+        hasattr(module.HfApi, "download_bucket_files")
+        and not guard.session.settings.allows_every_host
+    ):
         wrap(module.HfApi, "download_bucket_files", download)
         module.download_bucket_files = module.api.download_bucket_files
 

@@ -12,13 +12,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Iterable, Iterator, NamedTuple
 
+from ...protocol.kinds import HeldBackKind
+from ...protocol.records.process import KeptFromHappening
 from ..runtime.patching import wrap
 from ..runtime.session import Session
-from .answers import Answers
+from .answers import MadeUpResponses
 from .reads import is_login, is_read
 
 
-class Held(NamedTuple):
+class HeldRequest(NamedTuple):
     request: str
     headers: dict[str, str]  # of the answer
     body: bytes
@@ -28,7 +30,7 @@ class Guard:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.held = 0
-        self._answers = Answers(lambda request: self._report("answer", request))
+        self._answers = MadeUpResponses(lambda request: self._report("answer", request))
         self._is_watching = ContextVar("willfit_is_watching", default=False)
         self._has_patched_sockets = False
 
@@ -76,7 +78,7 @@ class Guard:
         is_direct: bool,
         headers: Iterable[object] = (),
         body: object = None,
-    ) -> Held | None:
+    ) -> HeldRequest | None:
         """`is_direct`: there is no proxy, to which "localhost" could mean another machine."""
         verb, names, (host, port) = _text(method).upper(), list(map(_text, headers)), server
         if is_read(verb, url, names) or is_login(verb, host.lower(), url, names, body):
@@ -87,18 +89,18 @@ class Guard:
         # Without the path: a webhook's is its password.
         request = f"{verb} [{host}]:{port}" if ":" in host else f"{verb} {host}:{port}"
         self._report("request", request)
-        return Held(request, *self._answers.make_up(verb, url, request))
+        return HeldRequest(request, *self._answers.make_up(verb, url, request))
 
-    def refuse(self, held: Held) -> str:
+    def refuse(self, held: HeldRequest) -> str:
         """For a client that cannot be given the answer."""
         self._report("refused", held.request)
         return f"willfit held back {held.request}; see --allow-host"
 
-    def _report(self, kind: str, request: str) -> None:
+    def _report(self, kind: HeldBackKind, request: str) -> None:
         import shlex
 
         flag = f"--allow-host {shlex.quote(request.partition(' ')[2])}"
-        self.session.write("held-back", kind, request.rpartition(":")[0], flag)
+        self.session.write(KeptFromHappening(kind, request.rpartition(":")[0], flag))
 
 
 def _text(value: object) -> str:

@@ -9,6 +9,8 @@ import sys
 from types import FrameType
 from typing import Callable
 
+from ...protocol.kinds import NoteKind
+from ...protocol.records.places import Noted
 from ..runtime.callers import own_frames, script_frames
 from ..runtime.flow import Exit, source_of
 from ..runtime.session import Session
@@ -23,7 +25,7 @@ _TOTAL_FALL = 0.2
 _HALF_FALLEN_AT = 100
 
 
-class _Place:
+class _ReadingSite:
     """One stack from which values are read."""
 
     def __init__(self, site: int, frames: list[FrameType]) -> None:
@@ -51,13 +53,13 @@ class _Place:
 class Answers:
     def __init__(self, session: Session, allocated_bytes: Callable[[], int]) -> None:
         self._session, self._allocated_bytes = session, allocated_bytes
-        self._places: dict[int, _Place] = {}
+        self._places: dict[int, _ReadingSite] = {}
         self._modules_searched = 0
 
     def made_up(self, may_be_size: bool = False) -> None:
         place = self._place()
         if may_be_size and not place.only_prints and place.reads == 1:
-            self._session.write("unknown-shape", place.site)
+            self._session.write(Noted("unknown-shape", place.site))
 
     def truth(
         self, plain: Callable[[], bool], can_be: Callable[[bool], bool] = lambda truth: True
@@ -87,7 +89,7 @@ class Answers:
         earlier = place.reads - 1
         return first - abs(first) * _TOTAL_FALL * earlier / (earlier + _HALF_FALLEN_AT)
 
-    def _has_waited(self, place: _Place) -> bool:
+    def _has_waited(self, place: _ReadingSite) -> bool:
         if not place.waits:
             return False
         place.rounds += 1
@@ -98,16 +100,20 @@ class Answers:
         allocated = self._allocated_bytes()
         grows = allocated > place.bytes_at_half_time
         # Ending it now would leave no answer, and a length limit that we cannot see may yet do so.
-        if grows and place.rounds < _ROUNDS_WHILE_GROWING and allocated < self._session.capacity:
+        if (
+            grows
+            and place.rounds < _ROUNDS_WHILE_GROWING
+            and allocated < self._session.settings.capacity
+        ):
             return False
         self._note("growing-wait" if grows else "wait", place)
         return True
 
-    def _place(self) -> _Place:
+    def _place(self) -> _ReadingSite:
         site = self._session.site()
         place = self._places.get(site)
         if place is None:
-            place = self._places[site] = _Place(site, script_frames())
+            place = self._places[site] = _ReadingSite(site, script_frames())
             self._note("read", place)
             if place.waits:
                 self._note("waits", place)
@@ -121,7 +127,7 @@ class Answers:
             self._watch_exits(place)
         return place
 
-    def _watch_exits(self, place: _Place) -> None:
+    def _watch_exits(self, place: _ReadingSite) -> None:
         frames = script_frames()
         for index, exits in place.exits.items():
             if index < len(frames):
@@ -132,5 +138,5 @@ class Answers:
 
                 ExitWatcher.watch(frames[index], exits, on_exit)
 
-    def _note(self, kind: str, place: _Place, detail: str = "") -> None:
-        self._session.write("note", kind, place.site, detail)
+    def _note(self, kind: NoteKind, place: _ReadingSite, detail: str = "") -> None:
+        self._session.write(Noted(kind, place.site, detail))

@@ -6,6 +6,7 @@ import gc
 import re
 from typing import Any
 
+from ...protocol.records.places import Noted
 from ..runtime.session import Session
 
 _EARLY_STOPPER = re.compile(r"EarlyStop(ping|per)?(Callback|Hook|Monitor|Handler)?$")
@@ -20,7 +21,7 @@ class _Patience:
     def __get__(self, stopper: Any, kind: Any = None) -> int:
         if stopper is not None and not self._noted:
             self._noted = True
-            self._session.write("note", "patience", 0, type(stopper).__name__)
+            self._session.write(Noted("patience", detail=type(stopper).__name__))
         return _ENDLESS
 
     def __set__(self, stopper: Any, value: object) -> None:
@@ -44,7 +45,7 @@ def _disarm(session: Session, kind: Any) -> None:
     used = [n for f in constructors for n in getattr(getattr(f, "__code__", None), "co_names", ())]
     names = {name for name in used if name.endswith("patience")}
     if not names and any(type(user) is kind for user in gc.get_referrers(kind)):
-        session.write("seen", "stops-early", kind.__name__)
+        session.write(Noted("stops-early", detail=kind.__name__))
     for name in names:
         if not isinstance(vars(kind).get(name), _Patience) and kind.__dictoffset__:
             setattr(kind, name, _Patience(session, name))

@@ -78,8 +78,9 @@ bool is_context_active(int device);
 void add_extent(char *start, size_t size, size_t requested);
 void remove_extent(char *start);
 
-/* journal.c: one JSON array a line, read by formats/journal. */
+/* journal.c: one line for each of the records in protocol/records. */
 void journal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void note(const char *kind, int site, const char *detail);
 void put_journal_aside(char *memory, size_t size);
 void journal_exit(int status);
 double now(void);

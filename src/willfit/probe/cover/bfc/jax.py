@@ -14,7 +14,7 @@ from .framework import BfcAdapter
 class Jax(BfcAdapter):
     def __init__(self, recorder: JaxRecorder, imports: ImportWatcher) -> None:
         super().__init__(recorder)
-        if self._session.skips:
+        if self._session.settings.skips:
             imports.watch("keras.src.backend.jax.trainer", self._watch_keras)
 
     def _watch_keras(self, trainer: Any) -> None:

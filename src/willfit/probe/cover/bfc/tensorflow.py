@@ -38,7 +38,7 @@ class TensorFlow(BfcAdapter):
         self._ops, self._release = release.module("framework.ops"), release
         self._by_resource: weakref.WeakValueDictionary[int, DatasetFeed]
         self._by_resource = weakref.WeakValueDictionary()
-        if self._session.skips and not release.is_old:
+        if self._session.settings.skips and not release.is_old:
             self._watch_datasets()
             recorder.on_inputs = self._given_to_graph
 

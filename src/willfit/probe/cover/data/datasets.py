@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable
 
+from ....protocol.records.coverage import DataSeen
 from ...runtime.session import Session
 from .items import Bulk, any_part, array_shapes, bulk, copy_of, shapes_in
 from .measures import DrawingTime, LargestBatches, Lengths
@@ -117,7 +118,9 @@ class Datasets:
 
     def get(self, key: Hashable, name: str) -> SeenData:
         if key not in self._data:
-            self._data[key] = SeenData(name, self._session.timeout, self._holds_card_memory)
+            self._data[key] = SeenData(
+                name, self._session.settings.timeout, self._holds_card_memory
+            )
         return self._data[key]
 
     def in_doubt(self) -> int:
@@ -127,4 +130,4 @@ class Datasets:
         for number, data in enumerate(self._data.values()):
             if data.was_skipped:
                 facts = data.seen, data.unseen, data.may_vary, data.is_capped
-                self._session.write("data", number, data.name, *facts)
+                self._session.write(DataSeen(number, data.name, *facts))

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from typing import Any, Hashable, Iterator, NamedTuple
 
+from ....protocol.records.marks import HeaviestBatch
 from ...runtime.session import Session
 from ..jump.peers import Agree
 from .datasets import SeenData, situations_of_batches
@@ -67,7 +68,7 @@ class Feed(ABC):
         if self.stand_ins and self.given != self.length:
             batch = self.stand_ins.pop()
         if self.data.stands_out(batch.size):
-            self._session.write("largest-batch", self._describe(batch))
+            self._session.write(HeaviestBatch(self._describe(batch)))
         self._sizes_given.append(batch.size)
         return batch.content
 

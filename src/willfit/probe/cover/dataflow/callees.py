@@ -7,7 +7,8 @@ import sys
 from collections import deque
 from typing import Any
 
-from ...runtime.callers import FRAMEWORKS, package_of
+from ....protocol.packages import FRAMEWORK_PACKAGES
+from ...runtime.callers import package_of
 from .paths import MISSING, attribute
 
 OWN, MODEL, UNKNOWN = "<own>", "<model>", "<unknown>"
@@ -18,7 +19,7 @@ PURE = {
     *("re", "string", "json", "contextlib", "posixpath", "pathlib", "statistics", "typing", "enum"),
     *("weakref", "types", "abc", "numbers", "fractions", "decimal", "textwrap", "hashlib", "ast"),
     *("argparse", "struct", "array", "base64", "codecs", "unicodedata", "difflib", "pprint"),
-    *("dataclasses", "heapq", "inspect", "numpy", "torchvision", "einops", *FRAMEWORKS),
+    *("dataclasses", "heapq", "inspect", "numpy", "torchvision", "einops", *FRAMEWORK_PACKAGES),
 }
 CLOCKS = {"time", "datetime"}
 # They report or save, and so neither use the card nor steer the job.

@@ -7,7 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ...runtime.callers import FRAMEWORKS
+from ....protocol.packages import FRAMEWORK_PACKAGES
 from . import callees
 from .callees import CONTAINERS, MODEL, OWN, UNKNOWN, package
 from .facts import CallTerms
@@ -55,7 +55,7 @@ class CallReader:
             parts = [*map(walker.plain, filter(None, [receiver])), self._dataflow.entry(keys[0])]
         is_work = origin != OWN and not callees.is_quiet(origin, name)
         is_work &= origin not in ("builtins", "bisect", "collections") or name == "range"
-        sizes = package(origin) in (*FRAMEWORKS, UNKNOWN, MODEL)
+        sizes = package(origin) in (*FRAMEWORK_PACKAGES, UNKNOWN, MODEL)
         given = [walker.use(each, sizes) if is_work else walker.term(each) for each in node.args]
         keywords = [
             walker.use(k.value, sizes) if is_work else walker.term(k.value) for k in node.keywords
@@ -86,7 +86,7 @@ class CallReader:
         parts += [self._facts.read] * (not stays_on_card)
         parts += returned * (origin == UNKNOWN)
         term = Term(parts + arguments, _sources_of_call(origin, name, owner))
-        makes_arrays = package(origin) in (*FRAMEWORKS, "numpy")
+        makes_arrays = package(origin) in (*FRAMEWORK_PACKAGES, "numpy")
         if makes_arrays and name not in ("item", "tolist"):
             term.answers = VALUE
         elif isinstance(callee, type):

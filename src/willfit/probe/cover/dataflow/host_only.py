@@ -7,7 +7,7 @@ import itertools
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Callable, Iterator
 
-from ...runtime.callers import FRAMEWORKS
+from ....protocol.packages import FRAMEWORK_PACKAGES
 from . import callees
 from .paths import MISSING, attribute
 from .syntax import Statement
@@ -49,7 +49,7 @@ def _parts_of(value: Any, program: Any) -> list[Any] | None:
         names = set(_names_in(value.__code__))
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         used = [value.__globals__[name] for name in names if name in value.__globals__]
-        return None if names & FRAMEWORKS else cells + used
+        return None if names.intersection(FRAMEWORK_PACKAGES) else cells + used
     kinds = value.__bases__ if isinstance(value, type) else [type(value)]
     return [*(attribute(value, "__dict__") or {}).values(), *kinds]
 

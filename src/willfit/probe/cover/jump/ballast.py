@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, Iterator
 
+from ....protocol.records.allocator import BallastLike
 from ...runtime.session import Session
 
 _SMALL, _SEGMENT = 1 << 20, 2 << 20  # PyTorch packs blocks of up to the first into the second
@@ -57,9 +58,9 @@ class Ballast(ABC):
 
     def take(self, sizes: list[int], like: int) -> list[Any]:
         """They are reported as what the block at the address `like` is."""
-        self._session.write("ballast", like)
+        self._session.write(BallastLike(like))
         blocks = [self._allocate(size, like) for size in sizes if size > 0]
-        self._session.write("ballast", None)
+        self._session.write(BallastLike(None))
         return blocks
 
     def add(self, rounds: float, kept: dict[int, int], padding: Padding | None) -> None:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Callable, Hashable, NamedTuple
 
+from ....protocol.records.coverage import SkipFailed
+from ....protocol.records.marks import Skip
 from ...record.steps import MOST_ALLOCATIONS
 from ..data.feeds import Feed
 from ..dataflow.syntax import Statement
@@ -80,7 +82,9 @@ class Jumps:
         counts, used, is_stale, steps, left, peak = stock
         loop.progress.expect(left)
         count, is_endless = 0, False
-        is_due = self._session.jumps and loop.iteration >= loop.jumps.next_try and not is_stale
+        is_due = (
+            self._session.settings.jumps and loop.iteration >= loop.jumps.next_try and not is_stale
+        )
         if is_due and loop.is_steady and not loop.regimes.may_be_over:
             count, is_endless = self._repeats_ahead(loop, counts, used, steps, peak)
         feeds = feeds_to_draw(used, is_endless) if count else {}
@@ -99,7 +103,7 @@ class Jumps:
         if self._trials.is_inside or self._job.gaps.has(at):
             return
         if self._pace.could_run_all(self._job.loops.running):
-            self._session.write("skip-failed", at.where)
+            self._session.write(SkipFailed(at.where))
             self._session.leave(0)
         self._job.gaps.set(at, "unseen-sizes", at, why)
 
@@ -115,10 +119,10 @@ class Jumps:
     ) -> tuple[int, bool]:
         """With whether only the end of the data, wherever that is, limits them."""
         limits = [loop.progress.left, *(_room_in_queue(each, loop) for each in counts)]
-        if self._session.steps is not None and steps.moves:
+        if self._session.settings.steps is not None and steps.moves:
             later = steps.at(loop.iteration + _FARTHEST_SEARCH)
             rate = (later - self._steps.number) / _FARTHEST_SEARCH
-            left = self._session.steps - self._steps.number - _LAST_STEPS_RUN
+            left = self._session.settings.steps - self._steps.number - _LAST_STEPS_RUN
             limits.append(int(left / max(rate, 1e-9)))
         bounds = [limit for limit in limits if limit is not None]
         most = min([*bounds, FARTHEST_JUMP]) if bounds else _FARTHEST_SEARCH
@@ -156,7 +160,7 @@ class Jumps:
         is_in_doubt = may_settle and self._sides.are_unsettled_in(loop)
         is_in_doubt |= self._unseen_sizes.may_be_in(loop)
         highest = max(self._job.gauges.peak.value, self._trials.highest_sure)
-        is_too_large = highest > self._session.capacity
+        is_too_large = highest > self._session.settings.capacity
         waits = sum(each.source.data.time.wait for each in used if isinstance(each.source, Feed))
         if_scouted = _QUICKEST_ITERATION + waits if self._job.scout.is_possible else math.inf
         lingers = self._pace.lingers(loop, ahead, is_in_doubt, is_too_large, if_scouted)
@@ -218,7 +222,7 @@ class Jumps:
             skipped = round(steps.at(target)) - self._steps.number if steps.moves else mean
         if loop.fingerprints.varies:
             self._job.gaps.note("varied-shapes")
-        self._session.write("skip", count, max(0, skipped))
+        self._session.write(Skip(count, max(0, skipped)))
         self._steps.skip(max(0, skipped))
         added = _entries_in(keepers) - entries
         loop.growth.carry(count, added, self._job.gauges.allocated, padding)

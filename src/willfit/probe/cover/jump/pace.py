@@ -27,7 +27,7 @@ class Pace:
 
     @property
     def has_time_to_look(self) -> bool:
-        return self._spent[True] < self._session.timeout * _SHARE_IF_HOPELESS
+        return self._spent[True] < self._session.settings.timeout * _SHARE_IF_HOPELESS
 
     def lingers(
         self, loop: Loop, ahead: int, is_in_doubt: bool, is_too_large: bool, if_scouted: float
@@ -38,7 +38,7 @@ class Pace:
         """
         session, cost = self._session, loop.timing.cost
         share = _SHARE_IF_HOPELESS if is_too_large else _SHARE_IN_DOUBT
-        budget = session.timeout * share if is_in_doubt else session.patience
+        budget = session.settings.timeout * share if is_in_doubt else session.settings.patience
         left, needed = budget - self._spent[is_in_doubt], ahead * cost
         if is_in_doubt and loop.parent and loop.parent.progress.left:
             needed += min(loop.parent.progress.left, _EPOCHS_ENTERED) * (ahead + 1) * cost
@@ -46,7 +46,7 @@ class Pace:
         is_cheap = (
             needed <= left and not loop.has_landed_in_run and (is_in_doubt or not loop.has_jumped)
         )
-        if is_cheap or is_worth_a_look or needed < session.patience / 100:
+        if is_cheap or is_worth_a_look or needed < session.settings.patience / 100:
             count = max(
                 1, min(ahead, int(_SECONDS_BETWEEN_LOOKS / cost), loop.progress.not_skipped)
             )
@@ -58,7 +58,7 @@ class Pace:
 
     def stride(self, loop: Loop, ahead: int, is_in_doubt: bool) -> int:
         """A long jump lands here and there on its way, to see that the sizes are still the same."""
-        affordable = (1 + 4 * is_in_doubt) * max(self._session.patience, 0.5) / 2
+        affordable = (1 + 4 * is_in_doubt) * max(self._session.settings.patience, 0.5) / 2
         most = min(affordable / loop.timing.cost, _MOST_LANDINGS * (1 + 3 * is_in_doubt))
         landings = self._landings[loop] = self._landings.get(loop, 0) + 1
         if landings > most:
@@ -70,7 +70,7 @@ class Pace:
 
     def could_run_all(self, loops: list[Loop]) -> bool:
         rest = sum(self._seconds_of(loop, loop.progress.left or 0) for loop in loops)
-        return self._seconds_jumped + rest < self._session.timeout * _SHARE_IN_DOUBT
+        return self._seconds_jumped + rest < self._session.settings.timeout * _SHARE_IN_DOUBT
 
     def _seconds_of(self, loop: Loop, count: int) -> float:
         inside = (self._seconds_of(c, loop.inner_iterations(c, count)) for c in loop.children)

@@ -34,7 +34,9 @@ class SideTrialResult(NamedTuple):
 class SideTrial:
     def __init__(self, session: Session, has_card: bool) -> None:
         self._session = session
-        self._seconds = _LEAST_SECONDS + int(session.timeout * _SHARE_OF_TIMEOUT) * has_card
+        self._seconds = (
+            _LEAST_SECONDS + int(session.settings.timeout * _SHARE_OF_TIMEOUT) * has_card
+        )
         self._memory = mmap.mmap(-1, _JOURNAL_BYTES, flags=mmap.MAP_SHARED | _MAP_NORESERVE)
         gauges = Gauges(session)
         self._peak, self._level = gauges.peak, gauges.allocated.value

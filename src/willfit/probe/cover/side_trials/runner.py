@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import re
 from types import FrameType
 from typing import Any, Hashable, Iterator, Mapping
 
+from ....protocol.records import line_of, records_in
+from ....protocol.records.coverage import ForkBegan, ForkEnded
+from ....protocol.records.places import Noted
 from ...runtime import tracing
 from ...runtime.callers import script_frames
 from ...runtime.frames import variables_of
@@ -25,7 +26,6 @@ from .fork import SideTrial, SideTrialResult
 _ITERATIONS_AFTER = 2  # a side may only set a flag for the next step
 _MOST_ROUNDS = 12
 _NEEDS_THE_CARD = "came to new work on the card, which only PyTorch can do in a fork"
-_BLIND = re.compile(rb'^\["(unknown-shape"|unsupported", ?"(?!nvml))', re.M)
 
 
 class SideTrials:
@@ -71,10 +71,10 @@ class SideTrials:
         if branch is None or branch.sources(None):
             self.highest_sure = max(self.highest_sure, result.peak)
         if result.peak > self._peak.value * HARMFULLY:
-            first = json.dumps(["trial", at.where, code or at.code, result.peak]).encode()
-            lines = b"\n".join([first, trial.journal() + b'["trial-ends"]', b""])
+            began = ForkBegan(at.where, code or at.code, result.peak)
+            lines = line_of(began) + trial.journal() + line_of(ForkEnded())
             self._session.library.willfit_journal(lines)
-        if not result.problem and _BLIND.search(trial.journal()):
+        if not result.problem and _went_blind(trial.journal()):
             return result._replace(problem="met a call or a size that the virtual card cannot know")
         return result
 
@@ -176,3 +176,10 @@ def _shapes_given(value: Any) -> Iterator[Hashable]:
             yield from _shapes_given(part)
     else:
         yield from shapes_in(value, depth=0, arrays_only=True)
+
+
+def _went_blind(journal: bytes) -> bool:
+    return any(
+        note.kind == "unknown-shape" or (note.kind == "unsupported" and note.detail[:4] != "nvml")
+        for note in records_in(journal, Noted)
+    )

@@ -8,6 +8,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Callable
 
+from ....protocol.remarks import UncoveredKind
 from ...runtime.frames import Choice, replace_stack_entry, stack_entry
 from ..dataflow.facts import StatementFacts
 from ..dataflow.syntax import statements_of
@@ -38,7 +39,7 @@ class Sides:
             self._branches[facts] = Branch(facts, frame, self._job.history)
         branch, loops = self._branches[facts], self._job.loops.running[:]
         branch.is_due = may_change = bool(branch.sources(None))
-        for loop in loops if self._job.session.jumps else ():
+        for loop in loops if self._job.session.settings.jumps else ():
             if branch.sources(loop) & BY_STEP:
                 # Until then, its operands' course is not known. A rare regime is run only twice.
                 has_waited = facts.meetings > 2 or loops[-1].iteration > facts.first_met_at + 2
@@ -124,7 +125,7 @@ class Sides:
         why = "It could not be tried." * branch.is_open
         if branch.problem and not branch.is_taken:
             why = f"A trial of it {branch.problem}."
-        kind = "value-dependent-branch" if sources & MADE_UP else "unreached-branch"
+        kind: UncoveredKind = "value-dependent-branch" if sources & MADE_UP else "unreached-branch"
         gaps.set(branch, kind, branch.statement, why * bool(sources))
         if branch.tried:
             gaps.count_trials(branch.statement, bool(sources) and not branch.is_taken)

@@ -16,6 +16,9 @@ from typing import Any, Hashable
 import torch
 from torch.optim import optimizer as optimizers
 
+from ....protocol.records.allocator import SeenAs
+from ....protocol.records.coverage import ScoutingBegan
+from ....protocol.records.marks import Skip
 from ...record.steps import Steps
 from ...record.torch.landmarks import BACKWARD_CALL
 from ...runtime.session import Session
@@ -62,7 +65,7 @@ class ModuleScout(Scout):
     def __init__(self, session: Session, steps: Steps, contents: Contents) -> None:
         super().__init__(Gauges(session))
         self._session, self._steps, self._contents = session, steps, contents
-        self.is_possible = session.skips and session.gpus == 1
+        self.is_possible = session.settings.skips and session.settings.gpus == 1
         self._deferred = DeferredWork(_call_module)
         self._memory, self._turns = CallMemory(self._gauges, contents), _Turns()
         self._levels: dict[Hashable, int] = {}  # the most that real iterations had, by point
@@ -91,7 +94,7 @@ class ModuleScout(Scout):
             self._iterations += 1
         elif turns.has_rested and self._memory.results:
             turns.scouting_begins(now)
-            self._session.write("scouting")
+            self._session.write(ScoutingBegan())
             self._iterations, self._first_step, self.is_on = 1, self._steps.number, True
             self._steps.set_scouted(True)
             self._session.library.willfit_hold_lines()
@@ -100,7 +103,12 @@ class ModuleScout(Scout):
     def _arm(self) -> None:
         utilities = sys.modules.get("torch._dynamo.utils")
         has_compiled = utilities is not None and bool(utilities.counters["frames"])
-        if has_compiled or self._session.plan or self._session.studies or self._contents.has_graphs:
+        if (
+            has_compiled
+            or self._session.settings.plan
+            or self._session.settings.op_trace
+            or self._contents.has_graphs
+        ):
             self.is_possible = False
             return
         memory = self._memory
@@ -174,7 +182,7 @@ class ModuleScout(Scout):
         if not self.is_on:
             self.wake()
         level, known = self.level(), self._levels.get(point, -(1 << 60))
-        room, peak = self._session.available, self._gauges.peak.value
+        room, peak = self._session.settings.available, self._gauges.peak.value
         tolerance = max(_TOLERANCE * peak, min(_TOLERANCE_OF_CARD * room, (room - peak) / 1000))
         if self.is_on and level > known + tolerance:
             self.wake()
@@ -205,7 +213,7 @@ class ModuleScout(Scout):
         gradients = self._deferred.drop_spare_gradients()
         self._turns.rest(rest)
         self._stop()
-        self._session.write("kind", "gradients", gradients)
+        self._session.write(SeenAs("gradients", gradients))
         call, self._call, self._has_deferred = self._call, self, False
         self._session.library.willfit_locate_again()
         self._deferred.settle()
@@ -217,9 +225,9 @@ class ModuleScout(Scout):
             self._turns.running_begins()
             self._steps.set_scouted(False)
             self._session.library.willfit_release_lines()
-            self._session.write(
-                "scouted", self._iterations - 1, self._steps.number - self._first_step
-            )
+            iterations, steps = self._iterations - 1, self._steps.number - self._first_step
+            if iterations or steps:
+                self._session.write(Skip(iterations, max(0, steps), is_scouted=True))
 
     def forget(self) -> None:
         self.wake()

@@ -12,8 +12,9 @@ import sys
 import threading
 from types import CodeType, FrameType
 
+from ....protocol.packages import FRAMEWORK_PACKAGES
 from ...runtime import tracing
-from ...runtime.callers import FRAMEWORKS, package_of, program_of, script_frames
+from ...runtime.callers import package_of, program_of, script_frames
 from ..dataflow.facts import StatementFacts
 from ..dataflow.syntax import statements_of
 from ..job import JobState
@@ -140,7 +141,7 @@ def _caller_of(frame: FrameType) -> StatementFacts | None:
     """The script's own statement, unless a library other than the framework lies between."""
     outer = frame.f_back
     while outer is not None and not getattr(outer.f_trace, "listeners", None):
-        if package_of(outer.f_code.co_filename) not in (None, "", *FRAMEWORKS):
+        if package_of(outer.f_code.co_filename) not in (None, "", *FRAMEWORK_PACKAGES):
             return None
         outer = outer.f_back
     tracer = outer and tracing.listener_of(outer, FrameTracer)

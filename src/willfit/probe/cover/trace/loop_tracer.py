@@ -6,6 +6,7 @@ from time import monotonic
 from types import FrameType
 from typing import Callable
 
+from ....protocol.records.coverage import ConditionChanged, LoopTimed
 from ...runtime import tracing
 from ..background import Background
 from ..dataflow.syntax import Statement
@@ -55,7 +56,7 @@ class LoopTracer:
         for frame, tracer, statement in found[len(loops.running) :]:
             loop = loops.find(statement)
             if loop is None:
-                growth = MemoryGrowth(job.framework.ballast, self._session.available)
+                growth = MemoryGrowth(job.framework.ballast, self._session.settings.available)
                 loop = loops.add(statement, growth)
                 job.dataflow.note_loop(loop, frame)
             self.enter(loop, tracer, frame)
@@ -82,7 +83,7 @@ class LoopTracer:
         job.scout.iteration_begins(_may_scout(loop))
 
     def end_iteration(self, loop: Loop, frame: FrameType) -> None:
-        if self._session.skips:
+        if self._session.settings.skips:
             stock = self._jumps.take_stock(loop, frame)
             self._close_iteration(loop)
             self._jumps.consider(loop, stock)
@@ -90,7 +91,7 @@ class LoopTracer:
             self._named_at = monotonic()
             for each in self._loops.running:
                 at, iterations = each.statement, each.progress.not_skipped
-                self._session.write("loop", at.where, at.code, iterations, each.timing.seconds)
+                self._session.write(LoopTimed(at.where, at.code, iterations, each.timing.seconds))
 
     def _close_iteration(self, loop: Loop) -> None:
         if not loop.is_open:
@@ -111,7 +112,7 @@ class LoopTracer:
             node, statement = cause.formula.node, cause.statement
             allocations = steps.allocations - loop.before.allocations
             where = f"{statement.file}:{node.lineno}"
-            self._session.write("cause", allocations, statement.text_of(node), where)
+            self._session.write(ConditionChanged(allocations, statement.text_of(node), where))
 
     def leave(self, frame: FrameType, by_exhaustion: bool) -> None:
         loop = self._loops.pop()

@@ -20,7 +20,7 @@ class Operands:
     def read(self, frame: FrameType, statement: Statement, local: set[Hashable]) -> None:
         """`local` gets the names of the counters that end with the frame."""
         job = self._job
-        if not job.session.skips:
+        if not job.session.settings.skips:
             return
         loop = job.loops.running[-1]
         with variables_of(frame) as names:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 from typing import Iterator, Tuple
 
+from ....protocol.kinds import PoolOwner
+from ....protocol.records.allocator import PoolConfigured
 from ...runtime.session import Session
 from .symbols import Symbols
 
@@ -24,7 +26,9 @@ _METHODS = (
 )
 
 
-def watch_allocator(session: Session, symbols: Symbols, owner: str, is_old: bool = False) -> None:
+def watch_allocator(
+    session: Session, symbols: Symbols, owner: PoolOwner, is_old: bool = False
+) -> None:
     """Raises LookupError if this build is unlike those that are known."""
     scope = "10tensorflow12BFCAllocator" if is_old else "3tsl12BFCAllocator"
     if owner == "jax":
@@ -38,10 +42,10 @@ def watch_allocator(session: Session, symbols: Symbols, owner: str, is_old: bool
 
 
 def describe_pool(
-    session: Session, name: str, grows: bool, fraction: float, fixed_bytes: int = 0
+    session: Session, name: PoolOwner, grows: bool, fraction: float, fixed_bytes: int = 0
 ) -> None:
     (ctypes.c_bool * 2).in_dll(session.library, "willfit_pool_grows")[OWNERS.index(name)] = grows
-    session.write("pool-settings", name, grows, fraction, fixed_bytes)
+    session.write(PoolConfigured(name, grows, fraction, fixed_bytes))
 
 
 def words(*numbers: int) -> ctypes.Array[ctypes.c_size_t]:

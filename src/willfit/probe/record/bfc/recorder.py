@@ -14,6 +14,7 @@ from abc import ABC, abstractmethod
 from types import FrameType
 from typing import Any, Callable
 
+from ....protocol.records.places import Noted
 from ...runtime.session import Session
 from ...runtime.tracing import untraced
 from ..sites import Sites, frames_from
@@ -110,6 +111,6 @@ class Recorder(ABC):
                 return action(*arguments)
         except Exception:
             if not self._has_failed:
-                self.session.write("probe-error", traceback.format_exc())
+                self.session.write(Noted("probe-error", detail=traceback.format_exc()))
             self._has_failed = True
             return None

@@ -6,6 +6,7 @@ import itertools
 import os
 from typing import Tuple
 
+from ....protocol.records.places import NewFrame, NewStack
 from ...runtime.session import Session
 
 Line = Tuple[str, int, str]  # file, number, function
@@ -29,7 +30,7 @@ class Traces:
         if trace not in self._stacks:
             lines = [self._line(line) for line in trace]
             self._stacks[trace] = next(self._numbers)
-            self._session.write("stack", self._stacks[trace], lines)
+            self._session.write(NewStack(self._stacks[trace], lines))
         return self._stacks[trace]
 
     def _line(self, line: Line) -> int:
@@ -37,5 +38,5 @@ class Traces:
             file, number, function = line
             self._lines[line] = next(self._numbers)
             file = file if file.startswith("<") else os.path.abspath(file)
-            self._session.write("frame", self._lines[line], file, number, function)
+            self._session.write(NewFrame(self._lines[line], file, number, function))
         return self._lines[line]

@@ -8,6 +8,8 @@ import sys
 from contextlib import suppress
 from typing import Callable
 
+from ....protocol.records.allocator import BuffersPacked
+from ....protocol.records.places import Noted
 from ...runtime.session import Session
 from .assignment import Buffer, buffers_at_peak, temporary_bytes
 
@@ -54,10 +56,10 @@ class Programs:
             live_ranges = _read(stem + "-live-range.txt") or assignment  # as in earlier releases
             program = _read(stem + ".txt")
             if _RECOMPUTED.search(program):  # to fit this card, so another would get another plan
-                self._session.write("reads-size", 0)
+                self._session.write(Noted("reads-size"))
             buffers = buffers_at_peak(assignment, live_ranges, program)
             parts = [(each.size, site_of(each), each.dtype, each.shape) for each in buffers]
-            self._session.write("packed", size, parts)
+            self._session.write(BuffersPacked(size, parts))
 
 
 def _prefer_wheels_assembler() -> None:

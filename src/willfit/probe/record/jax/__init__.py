@@ -16,6 +16,7 @@ import jax
 from jax._src import hardware_utils, xla_bridge
 from jax._src.interpreters import ad
 
+from ....protocol.records.process import FrameworkImported, FrameworkUsed, TrainsOnHost
 from ...runtime.patching import wrap
 from ...runtime.session import Session
 from ..bfc.allocator import describe_pool, watch_allocator
@@ -48,7 +49,7 @@ def attach(session: Session) -> JaxRecorder | None:
         except AttributeError:
             problem, recorder = "unknown-build", None
     described = "jax", jax.__version__, cuda
-    session.write("imported", *described, problem)
+    session.write(FrameworkImported(*described, problem))
     _stop_training_on_host(session)
     if recorder is None:
         return None
@@ -58,7 +59,7 @@ def attach(session: Session) -> JaxRecorder | None:
             programs.set_flags()
             trouble = _prepare_card(session, plugin)
             if trouble:
-                session.write("framework", *described, trouble)
+                session.write(FrameworkUsed(*described, trouble))
                 session.leave(1)
         return original()
 
@@ -100,7 +101,7 @@ def _stop_training_on_host(session: Session) -> None:
 
     def backward(original: Any, *arguments: Any, **keywords: Any) -> Any:
         if not peak.value and jax.default_backend() == "cpu":
-            session.write("trains-on-host", "jax")
+            session.write(TrainsOnHost("jax"))
             session.leave(1)
         return original(*arguments, **keywords)
 

@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from typing import Any, Iterator
 
+from ....protocol.kinds import MaybePhase
+
 _BACKWARD, _FORWARD = "transpose(", "jvp("
 _NAMED_AS_WEIGHTS = re.compile(r"param|weight|variable|model|state", re.IGNORECASE)
 _TRANSFORMS = re.compile(r"\b(?:p?jit|jvp|transpose|vmap|checkpoint|remat\w*)\(|\)")
@@ -42,7 +44,7 @@ class Program:
                 self.result_kinds[place] = "gradients" if id(result) in gradients else kind
 
 
-def phase_of(name: str) -> str:
+def phase_of(name: str) -> MaybePhase:
     """From an operation's name stack. Empty outside any gradient's function."""
     return "backward" if _BACKWARD in name else "forward" if _FORWARD in name else ""
 

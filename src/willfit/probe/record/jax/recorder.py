@@ -11,6 +11,8 @@ from typing import Any, Callable, NamedTuple, Sequence
 import jax
 from jax._src import core
 
+from ....protocol.kinds import MaybePhase, Phase
+from ....protocol.records.allocator import SeenAs, ShapeFound
 from ...runtime.session import Session
 from ..bfc.assignment import Buffer
 from ..bfc.recorder import Recorder
@@ -24,7 +26,7 @@ _MAKING_WEIGHTS = {"param", "add_weight", "_initialize"}
 
 
 class Landmarks(NamedTuple):
-    phase: str
+    phase: MaybePhase
     kind: str
 
 
@@ -71,11 +73,11 @@ class JaxRecorder(Recorder):
             self._programs[jaxpr] = Program(jaxpr.jaxpr)
         program, frames = self._programs[jaxpr], frames_from(sys._getframe())
         stack = self.sites.stack(frames)
-        marks = self._read(stack, frames)
-        plain = "evaluation" if self.is_model_call else "load"
-        phase = "forward" if program.trains else marks.phase or plain
+        landmarks = self._read(stack, frames)
+        plain: Phase = "evaluation" if self.is_model_call else "load"
+        phase: Phase = "forward" if program.trains else landmarks.phase or plain
         if self._is_differentiating:
-            phase = marks.phase or "forward"
+            phase = landmarks.phase or "forward"
         site = self.sites.site(stack, phase, operation=name)
         if not self._is_differentiating and phase in ("forward", "evaluation"):
             self.steps.called(site, program.trains)
@@ -91,14 +93,14 @@ class JaxRecorder(Recorder):
                 self._compiled.open_new(partial(self._site_of_buffer, stack, rest))
             if results is not None:
                 self._describe(results)
-                self._tag(results, [kind or marks.kind for kind in program.result_kinds])
+                self._tag(results, [kind or landmarks.kind for kind in program.result_kinds])
                 if finish_values:
                     finish_values(results)
             self.catch_up()
 
         return finish
 
-    def _site_of_buffer(self, caller: int, rest: str, buffer: Buffer) -> int:
+    def _site_of_buffer(self, caller: int, rest: Phase, buffer: Buffer) -> int:
         trace = tuple(line for line in buffer.trace if "/jax/_src/" not in line[0])
         phase, layer = phase_of(buffer.name) or rest, layer_of(buffer.name)
         stack = self.traces.stack(trace)
@@ -108,12 +110,12 @@ class JaxRecorder(Recorder):
         for array in results:
             address = address_of(array)
             if address:
-                self.session.write("shape", address, [str(array.dtype), *array.shape])
+                self.session.write(ShapeFound(address, [str(array.dtype), *array.shape]))
 
     def _tag(self, arrays: Sequence[Any], kinds: Sequence[str]) -> None:
         for kind in filter(None, set(kinds)):
             chosen = [array for array, each in zip(arrays, kinds) if each == kind]
-            self.session.write("kind", kind, list(filter(None, map(address_of, chosen))))
+            self.session.write(SeenAs(kind, list(filter(None, map(address_of, chosen)))))
             self._describe(chosen if self.steps.passes <= 1 else ())
 
 
@@ -134,5 +136,5 @@ def _read_landmarks(frames: list[FrameType]) -> Landmarks:
         return Landmarks("optimizer", "optimizer" * keeps)
     if any(name.startswith("backward_pass") for name in functions):
         return Landmarks("backward", "")
-    phase = "load" if functions & _LOADING else "save" if functions & _SAVING else ""
+    phase: MaybePhase = "load" if functions & _LOADING else "save" if functions & _SAVING else ""
     return Landmarks(phase, "weights" if functions & _MAKING_WEIGHTS else "")

@@ -9,6 +9,7 @@ import ctypes
 import os
 from typing import Any, NamedTuple
 
+from ....protocol.records.process import FrameworkImported, TrainsOnHost
 from ...runtime.patching import wrap
 from ...runtime.session import Session
 from ..bfc.allocator import watch_allocator
@@ -41,13 +42,13 @@ def attach(session: Session, tensorflow: Any) -> Attached | None:
                 _divert_own_runtime(session, symbols)
         except (LookupError, OSError):
             problem = "unknown-build"
-    session.write("imported", *release.described, problem)
+    session.write(FrameworkImported(*release.described, problem))
     peak = ctypes.c_size_t.in_dll(session.library, "willfit_peak_allocated")
 
     def stop_if_on_host() -> None:
         """Rather than let the script train for real on the CPU."""
         if not peak.value:
-            session.write("trains-on-host", "tensorflow")
+            session.write(TrainsOnHost("tensorflow"))
             session.leave(1)
 
     def stop_at_gradient(original: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from ....protocol.kinds import MaybePhase
 from ..bfc.traces import Trace
 
 _BACKWARD = re.compile(r"/(gradients_util|imperative_grad)\.py$")
@@ -19,7 +20,7 @@ _SAVING = {"save", "save_weights", "save_model", "get_weights"}
 
 
 class Landmarks(NamedTuple):
-    phase: str  # empty if the stack does not tell
+    phase: MaybePhase  # empty if the stack does not tell
     in_optimizer: bool
 
 
@@ -29,12 +30,14 @@ def read_landmarks(trace: Trace) -> Landmarks:
     return Landmarks(next(filter(None, phases), ""), "optimizer" in phases)
 
 
-_phases: dict[tuple[str, str], str] = {}
+_phases: dict[tuple[str, str], MaybePhase] = {}
 
 
-def _phase_of(file: str, function: str) -> str:
+def _phase_of(file: str, function: str) -> MaybePhase:
     if (file, function) not in _phases:
-        phase = "load" if function in _LOADING else "save" if function in _SAVING else ""
+        phase: MaybePhase = (
+            "load" if function in _LOADING else "save" if function in _SAVING else ""
+        )
         if _OPTIMIZER.search(file):
             phase = "optimizer"
         _phases[file, function] = "backward" if _BACKWARD.search(file) else phase

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Callable
 
+from ....protocol.records.process import FrameworkUsed
 from ...runtime.patching import wrap
 from ...runtime.session import Session
 from ..bfc.allocator import describe_pool
@@ -15,7 +16,7 @@ def watch_pool(session: Session, release: Release, before_start: Callable[[], No
     def configure(config: Any) -> None:
         before_start()
         if os.environ.get("TF_GPU_ALLOCATOR") in ("cuda_malloc", "cuda_malloc_async"):
-            session.write("framework", *release.described, "allocator TF_GPU_ALLOCATOR")
+            session.write(FrameworkUsed(*release.described, "allocator TF_GPU_ALLOCATOR"))
             session.leave(1)
         options = config.gpu_options if config is not None else None
         grows = bool(options and options.allow_growth)

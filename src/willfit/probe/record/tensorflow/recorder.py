@@ -7,6 +7,7 @@ import weakref
 from types import FrameType
 from typing import Any, Callable, NamedTuple
 
+from ....protocol.kinds import Phase
 from ...runtime.frames import variables_of
 from ...runtime.session import Session
 from ..bfc.assignment import Buffer
@@ -25,10 +26,10 @@ class Origin(NamedTuple):
     in_optimizer: bool
 
 
-class Call(NamedTuple):
+class GraphCall(NamedTuple):
     graph: Any
     stack: int
-    phase: str  # of what no landmark explains
+    phase: Phase  # of what no landmark explains
     origins: dict[str, Origin]
 
 
@@ -36,7 +37,7 @@ class TensorFlowRecorder(Recorder):
     def __init__(self, session: Session, programs: Programs) -> None:
         super().__init__(session, "tensorflow")
         self.graphs, self._programs = Graphs(), programs
-        self.call: Call | None = None
+        self.call: GraphCall | None = None
         self.on_inputs: Callable[[Any, list[Any]], list[Any]] = lambda graph, tensors: tensors
         self.is_compiled = False  # whether XLA has had a part in the present call
         self._origins: weakref.WeakKeyDictionary[Any, dict[int, dict[str, Origin]]]
@@ -62,9 +63,9 @@ class TensorFlowRecorder(Recorder):
         frames = frames_from(sys._getframe())
         stack = self.sites.stack(frames)
         learns = trains or self._taping()
-        phase = self._read(stack, frames)[0].phase or ("forward" if learns else "evaluation")
+        phase: Phase = self._read(stack, frames)[0].phase or ("forward" if learns else "evaluation")
         self.call_site = self.sites.site(stack, phase)
-        self.call = Call(
+        self.call = GraphCall(
             graph, stack, phase, self._origins.setdefault(graph, {}).setdefault(stack, {})
         )
         if phase in ("forward", "evaluation") and self.has_card:
@@ -105,30 +106,32 @@ class TensorFlowRecorder(Recorder):
     def site_of(self, frames: list[FrameType]) -> int:
         return self._eager_origin(frames, "")[0].site
 
-    def _origin_in(self, call: Call, name: str, kind: str) -> Origin:
+    def _origin_in(self, call: GraphCall, name: str, kind: str) -> Origin:
         operation = self.graphs.operation(call.graph, name)
         trace = trace_of(operation) if operation is not None else ()
-        marks = read_landmarks(trace)
-        phase = "backward" if is_gradient(name) else marks.phase or call.phase
+        landmarks = read_landmarks(trace)
+        phase: Phase = "backward" if is_gradient(name) else landmarks.phase or call.phase
         outside = tuple(line for line in trace if "/tensorflow/python/" not in line[0])
         kind = "XLA" if kind.startswith("__") or "PartitionedCall" in kind else kind
         layer = layer_of(name) if phase != "optimizer" else ""
         site = self.sites.site(self.traces.stack(outside), phase, layer, kind, caller=call.stack)
-        return Origin(site, marks.in_optimizer)
+        return Origin(site, landmarks.in_optimizer)
 
     def _site_of_buffer(self, buffer: Buffer) -> int:
         assert self.call
         return self._origin_in(self.call, buffer.name, buffer.operation).site
 
-    def _eager_origin(self, frames: list[FrameType], kind: str) -> tuple[Origin, str]:
+    def _eager_origin(self, frames: list[FrameType], kind: str) -> tuple[Origin, Phase]:
         stack = self.sites.stack(frames)
-        marks, layer_call = self._read(stack, frames)
+        landmarks, layer_call = self._read(stack, frames)
         layer = ""
         if layer_call is not None:
             with variables_of(frames[layer_call]) as names:
                 layer = str(getattr(names.get("self"), "name", ""))
-        phase = marks.phase or ("forward" if self._taping() else "evaluation" if layer else "load")
-        return Origin(self.sites.site(stack, phase, layer, kind), marks.in_optimizer), phase
+        phase: Phase = landmarks.phase or (
+            "forward" if self._taping() else "evaluation" if layer else "load"
+        )
+        return Origin(self.sites.site(stack, phase, layer, kind), landmarks.in_optimizer), phase
 
     def _read(self, stack: int, frames: list[FrameType]) -> tuple[Landmarks, int | None]:
         """With the index of the innermost call of a layer."""

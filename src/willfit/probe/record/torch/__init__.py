@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ....protocol.records.allocator import DriverPoolUsed, FractionSet
+from ....protocol.records.places import Noted
+from ....protocol.records.process import FrameworkUsed
 from ...runtime.session import Session
 from .allocator_config import AllocatorConfig
 
@@ -31,7 +34,7 @@ def attach(session: Session) -> Recorder:
         config.watch()
         recorder = Recorder(session, on_first_allocation=lambda: _describe_setup(session, config))
         problem = "" if recorder.start() else "unknown-build"
-    session.write("framework", "torch", str(torch.__version__), torch.version.cuda or "", problem)
+    session.write(FrameworkUsed("torch", str(torch.__version__), torch.version.cuda or "", problem))
     if problem:
         session.leave(1)  # rather than let the script train for real on the CPU
     show_chosen_card(session, recorder)
@@ -43,12 +46,12 @@ def attach(session: Session) -> Recorder:
 def _describe_setup(session: Session, config: AllocatorConfig) -> None:
     """Asked any earlier, these questions would start CUDA, and forked workers could not."""
     if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
-        session.write("driver-pool")
+        session.write(DriverPoolUsed())
     else:
         config.describe()
     if hasattr(torch._C, "_cuda_getMemoryFraction"):
-        session.write("fraction", torch._C._cuda_getMemoryFraction(torch.cuda.current_device()))
-    flags, card = torch._C._cuda_getArchFlags() or "", session.capability
+        session.write(FractionSet(torch._C._cuda_getMemoryFraction(torch.cuda.current_device())))
+    flags, card = torch._C._cuda_getArchFlags() or "", session.settings.capability
     binaries, ptx = (
         [int(n) for n in re.findall(form + r"_(\d+)", flags)] for form in ("sm", "compute")
     )
@@ -57,7 +60,7 @@ def _describe_setup(session: Session, config: AllocatorConfig) -> None:
         session.library.willfit_set_kernel_capability(nearest)
         # A binary runs on later cards of its own major version; PTX on any later card.
         if not card // 10 * 10 <= nearest <= card and not any(number <= card for number in ptx):
-            session.write("unsupported-card")
+            session.write(Noted("unsupported-card"))
 
 
 def _release() -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 import torch
 
+from ....protocol.records.allocator import AllocatorConfigured
 from ...runtime.patching import wrap
 from ...runtime.session import Session
 
@@ -29,7 +30,7 @@ class AllocatorConfig:
     def describe(self) -> None:
         settings = torch.cuda.memory._snapshot()["allocator_settings"]
         settings.update(empties_for_pools=self._empties_for_pools, earlier=list(self._earlier))
-        self._session.write("allocator-changed" if self._is_described else "allocator", settings)
+        self._session.write(AllocatorConfigured(settings, is_change=self._is_described))
         self._is_described = True
 
     def _set(self, original: Callable[..., None], *arguments: Any) -> None:

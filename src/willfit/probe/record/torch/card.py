@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 import torch
 
+from ....protocol.records.allocator import FractionSet
 from ...runtime.session import Session
 from .recorder import Recorder
 
@@ -16,25 +17,25 @@ def show_chosen_card(session: Session, recorder: Recorder) -> None:
     def total_memory(properties: object) -> int:
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
             recorder.note("reads-size")
-        return session.capacity
+        return session.settings.capacity
 
     def as_on_chosen_card(query: Callable[..., tuple[int, int]]) -> Callable[..., tuple[int, int]]:
         def free_and_total(*arguments: object) -> tuple[int, int]:
             recorder.note("reads-size")
             free, total = query(*arguments)
-            if session.hard:
+            if session.settings.hard:
                 return free, total
-            return max(0, session.available - (total - free)), session.capacity
+            return max(0, session.settings.available - (total - free)), session.settings.capacity
 
         return free_and_total
 
     def describe(properties: object) -> str:
-        size = f"total_memory={session.capacity >> 20}MB"
+        size = f"total_memory={session.settings.capacity >> 20}MB"
         return re.sub(r"total_memory=\d+MB", size, original_describe(properties))
 
     def set_fraction(fraction: float, device: int) -> None:
         original_set_fraction(fraction, device)
-        session.write("fraction", fraction)
+        session.write(FractionSet(fraction))
 
     native: Any = torch._C
     native._CudaDeviceProperties.total_memory = property(total_memory)
@@ -51,6 +52,6 @@ def show_chosen_card(session: Session, recorder: Recorder) -> None:
         torch.serialization.set_crc32_options(False)
 
     # PyTorch refuses a card that its cuDNN has dropped, unless it has the version already.
-    if session.capability < 75 and hasattr(native, "_cudnn"):
+    if session.settings.capability < 75 and hasattr(native, "_cudnn"):
         cudnn = getattr(torch.backends.cudnn, "m", torch.backends.cudnn)
         setattr(cudnn, "__cudnn_version", native._cudnn.getVersionInt())

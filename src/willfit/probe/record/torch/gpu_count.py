@@ -7,6 +7,7 @@ from typing import Callable
 
 import torch
 
+from ....protocol.records.card import GpusCounted
 from ...runtime.patching import wrap
 from ...runtime.session import Session
 
@@ -22,7 +23,7 @@ def watch_gpu_count(session: Session) -> None:
             caller = sys._getframe(2).f_globals.get("__name__", "")
             if not caller.startswith(("torch.", "_willfit.")) or caller.startswith(_PASSING_ON):
                 noted.append(True)
-                session.write("counts-gpus")
+                session.write(GpusCounted())
         return original()
 
     wrap(torch.cuda, "device_count", count)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from ....protocol.kinds import MaybePhase
+
 # This frame's locals are only its arguments, so reading them prolongs no tensor's life.
 MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
@@ -21,7 +23,7 @@ _MAKE_BUCKETS = {"_pre_forward", "_ddp_init_helper"}
 
 
 class Landmarks(NamedTuple):
-    phase: str
+    phase: MaybePhase
     kind: str
     inner_call: int
     outer_call: int | None
@@ -31,8 +33,8 @@ class Landmarks(NamedTuple):
 def read_landmarks(frames: list[FrameType]) -> Landmarks:
     """Frames come innermost first, and the innermost landmark wins."""
     calls = [index for index, frame in enumerate(frames) if frame.f_code is MODULE_CALL]
-    phase, kind = "", distributed_kind(frames)
-    in_function = False
+    phase: MaybePhase = ""
+    kind, in_function = distributed_kind(frames), False
     for index, frame in enumerate(frames):
         module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_name
         in_function |= module == "torch.autograd.function" and function == "apply"

@@ -9,6 +9,8 @@ from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
+from ....protocol.records.allocator import SeenAs
+from ....protocol.records.places import Noted
 from ...runtime.session import Session
 
 
@@ -30,7 +32,7 @@ class Models:
             lambda kind: issubclass(kind, torch.Tensor),
         )
         if optimizers:
-            self._session.write("seen", "has-optimizer", type(optimizers[0]).__name__)
+            self._session.write(Noted("has-optimizer", detail=type(optimizers[0]).__name__))
         modules = [module for module in modules if "_modules" in vars(module)]
         children = {id(child) for module in modules for child in module._modules.values()}
         for module in modules:
@@ -42,7 +44,7 @@ class Models:
         with torch._C.DisableTorchFunction():
             # A script without modules trains plain tensors.
             weights = weights or [t for t in tensors if t.requires_grad and t.is_leaf]
-        self._session.write("kind", "weights", _addresses(weights))
+        self._session.write(SeenAs("weights", _addresses(weights)))
 
     def name(self, module: Any) -> str:
         known = self._names.get(id(module))
@@ -58,7 +60,7 @@ class Models:
             tensors += [*module._parameters.values(), *module._buffers.values()]
         addresses = _addresses(tensors)
         if addresses:
-            self._session.write("kind", "weights", addresses)
+            self._session.write(SeenAs("weights", addresses))
 
     def stepped(self, optimizer: Any) -> None:
         self.has_optimizer = True
@@ -74,9 +76,9 @@ class Models:
 
     def _tag_state(self, optimizer: Any) -> None:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        self._session.write("kind", "weights", _addresses(weights))
-        self._session.write("kind", "gradients", _addresses(weight.grad for weight in weights))
-        self._session.write("kind", "optimizer", _addresses(_leaves(optimizer.state)))
+        self._session.write(SeenAs("weights", _addresses(weights)))
+        self._session.write(SeenAs("gradients", _addresses(weight.grad for weight in weights)))
+        self._session.write(SeenAs("optimizer", _addresses(_leaves(optimizer.state))))
 
 
 def _instances(*tests: Callable[[type], bool]) -> list[list[Any]]:

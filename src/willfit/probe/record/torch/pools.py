@@ -12,6 +12,7 @@ from typing import Any, Callable, Tuple
 
 import torch
 
+from ....protocol.records.marks import PoolEnded
 from ...runtime.patching import wrap
 from ...runtime.process import let_autograd_finish
 from ...runtime.session import Session
@@ -57,7 +58,7 @@ class _Pools:
             self._users[pool] -= 1
             if not self._users[pool]:
                 del self._users[pool]
-                self._session.write("pool-ended", self._numbers.pop(pool))
+                self._session.write(PoolEnded(self._numbers.pop(pool)))
 
     def made(self, mem_pool: Any, *arguments: object, **options: object) -> None:
         self._use_while_alive(mem_pool, mem_pool.id, self._number(mem_pool.id))

@@ -19,6 +19,8 @@ from typing import Any, Callable
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from ....protocol.kinds import NoteKind, Phase
+from ....protocol.records.places import Noted
 from ...runtime import tracing
 from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
 from ...runtime.process import let_autograd_finish
@@ -33,7 +35,7 @@ _graph_task = torch._C._current_graph_task_id
 _next_node_number = torch._C._autograd._get_sequence_nr
 
 # The phase of loose tensor code, by the phase before it: a loss, clipping, the next batch.
-_FOLLOWED_BY = {"backward": "optimizer", "optimizer": "load"}
+_FOLLOWED_BY: dict[Phase, Phase] = {"backward": "optimizer", "optimizer": "load"}
 
 
 class Recorder:
@@ -45,8 +47,8 @@ class Recorder:
         peak = ctypes.c_size_t.in_dll(session.library, "willfit_peak_allocated")
         self.steps = Steps(session, lambda: peak.value)
         self._landmarks: dict[int, Landmarks] = {}
-        self._loose_phases: dict[tuple[int, bool], str] = {}
-        self._phase = "load"
+        self._loose_phases: dict[tuple[int, bool], Phase] = {}
+        self._phase: Phase = "load"
         self._node_number = 0
         self._trained_models: set[str] = set()
         # The module that made each run of autograd nodes, to name it again in backward.
@@ -74,11 +76,11 @@ class Recorder:
         if self._task != -1:
             let_autograd_finish()
 
-    def note(self, kind: str) -> None:
+    def note(self, kind: NoteKind) -> None:
         """Record that the caller's caller did something that the analysis must know."""
         if not torch.compiler.is_dynamo_compiling():
             stack = self._sites.stack(frames_from(sys._getframe(2)))
-            self._session.write(kind, self._sites.site(stack, self._phase))
+            self._session.write(Noted(kind, self._sites.site(stack, self._phase)))
 
     def _after_optimizer_step(self, optimizer: Any, *arguments: object) -> None:
         if not torch.compiler.is_dynamo_compiling():
@@ -104,7 +106,7 @@ class Recorder:
             return site
         except Exception:
             if not self._failed:
-                self._session.write("probe-error", traceback.format_exc())
+                self._session.write(Noted("probe-error", detail=traceback.format_exc()))
             self._failed = True
             return 0
         finally:
@@ -112,26 +114,26 @@ class Recorder:
             if paused:
                 tracing.resume(paused)
 
-    def _forward_site(self, frames: list[FrameType], allocating: bool) -> tuple[int, str]:
+    def _forward_site(self, frames: list[FrameType], allocating: bool) -> tuple[int, Phase]:
         stack = self._sites.stack(frames)
-        marks = self._landmarks.get(stack)
-        if marks is None:
-            marks = self._landmarks[stack] = read_landmarks(frames)
+        landmarks = self._landmarks.get(stack)
+        if landmarks is None:
+            landmarks = self._landmarks[stack] = read_landmarks(frames)
         if not allocating:
-            return self._sites.site(stack, marks.phase or self._phase), self._phase
+            return self._sites.site(stack, landmarks.phase or self._phase), self._phase
         module = ""
-        if marks.outer_call is not None:
-            self._enter_model(frames[marks.outer_call], stack, marks)
-            module = self._models.name(frames[marks.inner_call].f_locals["self"])
+        if landmarks.outer_call is not None:
+            self._enter_model(frames[landmarks.outer_call], stack, landmarks)
+            module = self._models.name(frames[landmarks.inner_call].f_locals["self"])
         node_number = _next_node_number()
         made_node, self._node_number = node_number != self._node_number, node_number
         if made_node and (not self._node_modules or self._node_modules[-1] != module):
             self._first_nodes.append(max(node_number - 1, 0))
             self._node_modules.append(module)
-        phase = marks.phase or (self._phase if module else self._loose_phase(stack, made_node))
-        return self._sites.site(stack, phase, module, kind=marks.kind), phase
+        phase = landmarks.phase or (self._phase if module else self._loose_phase(stack, made_node))
+        return self._sites.site(stack, phase, module, kind=landmarks.kind), phase
 
-    def _enter_model(self, call: FrameType, stack: int, marks: Landmarks) -> None:
+    def _enter_model(self, call: FrameType, stack: int, landmarks: Landmarks) -> None:
         # A frame may not be kept, and its id is soon reused, so it is marked instead.
         if not call.f_trace_lines:
             return
@@ -143,7 +145,7 @@ class Recorder:
             self.steps.updated()
         model = call.f_locals["self"]
         name = self._models.name(model)
-        learning = torch.is_grad_enabled() or marks.in_function
+        learning = torch.is_grad_enabled() or landmarks.in_function
         if getattr(model, "training", True):
             self._trained_models.add(name)
         elif name in self._trained_models:
@@ -151,11 +153,11 @@ class Recorder:
         self._phase = "forward" if learning else "evaluation"
         if torch.is_grad_enabled() and not getattr(model, "training", True):
             site = self._sites.site(stack, self._phase)
-            self._session.write("note", "eval-with-grad", site, str((marks.outer_call or 0) + 1))
+            self._session.write(Noted("eval-with-grad", site, str((landmarks.outer_call or 0) + 1)))
         if not learning and not self._models.has_optimizer:
             self.steps.inferred((self._sites.stack(frames_from(call)), name))
 
-    def _loose_phase(self, stack: int, made_node: bool) -> str:
+    def _loose_phase(self, stack: int, made_node: bool) -> Phase:
         """Outside any module, a line keeps the phase in which it first ran."""
         key = stack, torch.is_grad_enabled()
         phase = self._loose_phases.get(key)

@@ -29,13 +29,13 @@ Tensors = List[Any]
 _CONTEXT, _AUTOCAST, _STATELESS = "current_call_ctx", "autocast_scope", "stateless_scope"
 
 
-class _Place(threading.local):
+class _Position(threading.local):
     is_decided = False  # by a model or block further out
 
 
 class Recomputation:
     def __init__(self, engine: Any, share: float) -> None:
-        self._engine, self._share, self._place = engine, share, _Place()
+        self._engine, self._share, self._place = engine, share, _Position()
 
     def start(self) -> None:
         wrap(Function, "_run_through_graph", self._run_graph)

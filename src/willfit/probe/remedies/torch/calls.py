@@ -16,13 +16,13 @@ Forward = Callable[..., Any]
 Around = Callable[[str, Forward, Any, Arguments, Keywords], Any]
 
 
-class _Place(threading.local):
+class _Nesting(threading.local):
     root: Any = None
 
 
 def around_modules(around: Around) -> None:
     """A name is the class of the outermost module that is being called, and the path from there."""
-    original, place = torch.nn.Module._call_impl, _Place()
+    original, place = torch.nn.Module._call_impl, _Nesting()
     known: dict[int, tuple[Any, dict[int, tuple[Any, str]]]] = {}
 
     def learn(root: Any) -> dict[int, tuple[Any, str]]:

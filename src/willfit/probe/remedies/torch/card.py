@@ -24,7 +24,7 @@ MOVERS = {
 }
 
 
-class Card:
+class CardAccess:
     type = "cuda"
 
     def __init__(self) -> None:

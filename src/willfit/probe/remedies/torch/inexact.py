@@ -9,13 +9,13 @@ import torch
 
 from ...runtime.patching import wrap
 from .calls import Arguments, Forward, Keywords, around_modules
-from .card import Card
+from .card import CardAccess
 
 _SHARED_OPTIONS = ("params", "lr", "betas", "eps", "weight_decay")
 _LACKING_OPTIONS = ("amsgrad", "maximize", "capturable", "differentiable")
 
 
-def compute_in_16_bits(card: Card) -> None:
+def compute_in_16_bits(card: CardAccess) -> None:
     """bfloat16 needs no loss scaling. Results are widened, as the script's own code expects."""
 
     def widen(value: Any) -> Any:
@@ -35,7 +35,7 @@ def compute_in_16_bits(card: Card) -> None:
     around_modules(call)
 
 
-def use_8_bit_adam(card: Card) -> None:
+def use_8_bit_adam(card: CardAccess) -> None:
     """From bitsandbytes, which the job's environment must have."""
     signatures = {kind: inspect.signature(kind) for kind in (torch.optim.Adam, torch.optim.AdamW)}
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import torch
 
 from ...runtime.patching import wrap
-from .card import Card
+from .card import CardAccess
 
 _cross_entropy = torch.nn.functional.cross_entropy
 _SIGNATURE = inspect.signature(_cross_entropy)
@@ -24,7 +24,7 @@ _ROWS_ALIGNED = 16
 class _RowLosses(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
-        context: Any, logits: Any, targets: Any, rows: int, options: Any, card: Card
+        context: Any, logits: Any, targets: Any, rows: int, options: Any, card: CardAccess
     ) -> Any:
         kind = logits.device.type
         context.autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
@@ -52,7 +52,7 @@ class _RowLosses(torch.autograd.Function):  # type: ignore[misc]
         return gradient, None, None, None, None
 
 
-def split_losses(card: Card, piece_bytes: int) -> None:
+def split_losses(card: CardAccess, piece_bytes: int) -> None:
     def cross_entropy(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():  # the compiler fuses it
             return original(*arguments, **keywords)

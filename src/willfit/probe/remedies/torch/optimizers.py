@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ...runtime.patching import wrap
-from .card import Card, quietly
+from .card import CardAccess, quietly
 from .moving.host_copies import SMALLEST_BYTES
 from .moving.parked import parked_class
 
@@ -22,7 +22,7 @@ _SEPARABLE = "ASGD Adadelta Adafactor Adagrad Adam AdamW Adamax Muon NAdam RAdam
 _KINDS = [getattr(torch.optim, name) for name in _SEPARABLE.split() if hasattr(torch.optim, name)]
 
 
-def step_in_pieces(card: Card, piece_bytes: int, host_bytes: int) -> None:
+def step_in_pieces(card: CardAccess, piece_bytes: int, host_bytes: int) -> None:
     parking = _Parking(card, host_bytes)
 
     def step(original: Callable[..., Any], optimizer: Any, closure: Any = None) -> Any:
@@ -65,7 +65,7 @@ def step_in_pieces(card: Card, piece_bytes: int, host_bytes: int) -> None:
             wrap(torch.optim.Optimizer, name, parking.save)
 
 
-def _is_ordinary(card: Card, weight: Any) -> bool:
+def _is_ordinary(card: CardAccess, weight: Any) -> bool:
     """One gradient that is sparse, or laid out unlike its weight, makes PyTorch take other kernels
     for the whole group."""
     gradient = weight.grad
@@ -92,7 +92,7 @@ def _pieces(weights: list[Any], piece_bytes: int) -> Iterator[list[Any]]:
 class _Parking:
     """Parked state is a tensor on the host, so `state_dict()` needs no card."""
 
-    def __init__(self, card: Card, most_bytes: int) -> None:
+    def __init__(self, card: CardAccess, most_bytes: int) -> None:
         self._card, self._most_bytes = card, most_bytes
         self._parked: Any = weakref.WeakValueDictionary()  # by id
         self._parked_bytes, self._kind = 0, parked_class(card)

@@ -9,7 +9,7 @@ import torch
 
 from ...runtime.hide_from_compiler import hide_from_compiler
 from ...runtime.patching import wrap
-from .card import Card
+from .card import CardAccess
 
 _native: Any = torch._C._autograd
 # From PyTorch 2.7.
@@ -43,7 +43,7 @@ def unpack(saved: Any) -> Any:
 class Saving:
     """A step that stays below `above_bytes` keeps everything, and so costs nothing."""
 
-    def __init__(self, card: Card, above_bytes: int) -> None:
+    def __init__(self, card: CardAccess, above_bytes: int) -> None:
         self._card, self._above_bytes = card, above_bytes
         self.keep: Callable[[Any], Any] = Saved
         self.reliefs: list[Callable[[], bool]] = []  # cheapest first; each says if it freed any

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.callers import FRAMEWORKS, package_of, script_frames
+from ....protocol.packages import FRAMEWORK_PACKAGES
+from ....protocol.records.marks import Guess
+from ...runtime.callers import package_of, script_frames
 from ...runtime.session import Session
 from ..answers import Answers
 from .contents import BOUND, DECISIVE, NUMBERS, PRESUMED, MadeUp, elements_in
@@ -23,7 +25,9 @@ class Reads:
     def truth(self, value: MadeUp) -> bool:
         if value.state == PRESUMED:
             return bool(value.fill)
-        if package_of(script_frames()[0].f_code.co_filename) in FRAMEWORKS:  # one of its assertions
+        if (
+            package_of(script_frames()[0].f_code.co_filename) in FRAMEWORK_PACKAGES
+        ):  # one of its assertions
             return True
         return self._answers.truth(lambda: True)
 
@@ -37,5 +41,5 @@ class Reads:
         if value.state in (NUMBERS, BOUND, DECISIVE):
             self._answers.made_up(may_be_size=value.state == DECISIVE and count <= _LONGEST_SHAPE)
         if value.state == BOUND and copy.dtype.kind in "iu" and count == 1:
-            self._session.write("guess", self._session.site(), int(value.fill), int(value.fill))
+            self._session.write(Guess(self._session.site(), int(value.fill), int(value.fill)))
         return copy

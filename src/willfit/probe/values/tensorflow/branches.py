@@ -8,6 +8,9 @@ from __future__ import annotations
 import atexit
 from typing import Any, NamedTuple
 
+from ....protocol.kinds import NoteKind
+from ....protocol.packages import installed_package
+from ....protocol.records.places import Noted
 from ...record.tensorflow.graphs import trace_of
 from ...record.tensorflow.recorder import TensorFlowRecorder
 from ..arrays.contents import MadeUp, Value, elements_in
@@ -17,7 +20,7 @@ _FREE = ("Placeholder", "Identity", "FakeParam", "ReadVariableOp", "Const", "Opt
 _MOST_ANCESTORS = 500
 
 
-class _Choice(NamedTuple):
+class _Decision(NamedTuple):
     line: str
     by_weights: bool
     untaken: set[bool]  # of its heavy branches
@@ -26,8 +29,8 @@ class _Choice(NamedTuple):
 class Branches:
     def __init__(self, recorder: TensorFlowRecorder) -> None:
         self._recorder = recorder
-        self._by_switch: dict[tuple[int, str], _Choice | None] = {}
-        self._by_test: dict[tuple[int, str], _Choice | None] = {}
+        self._by_switch: dict[tuple[int, str], _Decision | None] = {}
+        self._by_test: dict[tuple[int, str], _Decision | None] = {}
         atexit.register(self._report)
 
     def decided(self, switch: str, test: Value) -> None:
@@ -41,7 +44,7 @@ class Branches:
         if choice:
             choice.untaken.discard(bool(test.fill if isinstance(test, MadeUp) else test.all()))
 
-    def _choice_of(self, graph: Any, switch: str) -> _Choice | None:
+    def _choice_of(self, graph: Any, switch: str) -> _Decision | None:
         """A conditional is one operation that is lowered to switches or, in TensorFlow 1, many."""
         operation = self._recorder.graphs.operation(graph, switch.partition("/switch_pred/")[0])
         if operation is None or operation.type not in ("If", "StatelessIf", "Switch"):
@@ -49,17 +52,17 @@ class Branches:
         test = operation.inputs[operation.type == "Switch"].op
         key = id(graph), test.name if operation.type == "Switch" else operation.name
         if key not in self._by_test:
-            self._by_test[key] = self._study(operation, test)
+            self._by_test[key] = self._decision_of(operation, test)
         return self._by_test[key]
 
-    def _study(self, operation: Any, test: Any) -> _Choice | None:
+    def _decision_of(self, operation: Any, test: Any) -> _Decision | None:
         variables = _variables_behind(test)
         trace = trace_of(test if operation.type == "Switch" else operation)
-        lines = [f"{file}:{line}" for file, line, _ in trace if "-packages/" not in file]
+        lines = [f"{file}:{line}" for file, line, _ in trace if not installed_package(file)]
         if not variables or not lines:
             return None
         heavy = {way for way in (True, False) if _is_heavy(self._branch(operation, test, way))}
-        return _Choice(lines[0], any(kind.is_floating for kind in variables), heavy)
+        return _Decision(lines[0], any(kind.is_floating for kind in variables), heavy)
 
     def _branch(self, operation: Any, test: Any, way: bool) -> list[Any]:
         if operation.type == "Switch":
@@ -77,8 +80,8 @@ class Branches:
     def _report(self) -> None:
         for line, by_weights, untaken in filter(None, self._by_test.values()):
             if untaken and (by_weights or self._recorder.steps.has_skipped):
-                kind = "missed-branch" if by_weights else "unreached-branch"
-                self._recorder.session.write("note", kind, 0, line)
+                kind: NoteKind = "missed-branch" if by_weights else "unreached-branch"
+                self._recorder.session.write(Noted(kind, detail=line))
 
 
 def _variables_behind(operation: Any) -> list[Any]:

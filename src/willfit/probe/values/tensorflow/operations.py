@@ -10,6 +10,9 @@ from typing import Any, Callable, Optional
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from ....protocol.records.allocator import SeenAs
+from ....protocol.records.marks import Guess
+from ....protocol.records.places import Noted
 from ...record.tensorflow import Attached
 from ...record.tensorflow.kernels import Orders, View
 from ...record.tensorflow.recorder import Origin
@@ -119,7 +122,7 @@ class Operations:
         answer = ctypes.create_string_buffer(sized.answer)
         orders.answer, orders.answer_size = ctypes.addressof(answer), len(sized.answer)
         if sized.bound:
-            self._session.write("guess", origin.site, sized.bound, sized.bound)
+            self._session.write(Guess(origin.site, sized.bound, sized.bound))
 
         def finish(outputs: list[View], still_needed: object = answer) -> None:
             self._write_all(sized.results, outputs)
@@ -144,7 +147,7 @@ class Operations:
         def finish(outputs: list[View]) -> None:
             self._write_all(results, outputs)
             if any(view.type in self._tensors.dtypes and not view.elements for view in outputs):
-                self._session.write("unknown-shape", origin.site)  # XLA read its size back
+                self._session.write(Noted("unknown-shape", origin.site))  # XLA read its size back
 
         return finish
 
@@ -153,7 +156,7 @@ class Operations:
             is_state = self._recorder.is_optimizer_variable(node.input[0]) if node.input else None
             is_state = origin.in_optimizer if is_state is None else is_state
             self._kinds[variable] = "optimizer" if is_state else "weights"
-        self._session.write("kind", self._kinds[variable], [view.address])
+        self._session.write(SeenAs(self._kinds[variable], [view.address]))
 
     def _assign(self, node: Any, context: int, origin: Origin, orders: Orders) -> Finish:
         self._variables.reach_step(self._recorder.steps.number)

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 
 from .cells import Cell, View
-from .operators import Call
+from .operators import OperatorCall
 
 # Far from every simple fraction, since beam search lays its vocabularies end to end.
 _FIRST_TURN = 0.382
 _RULED_OUT = 1e4  # masks subtract at least this much
 
 
-def choose(call: Call, size: Any, mode: int) -> Any:
+def choose(call: OperatorCall, size: Any, mode: int) -> Any:
     name, named = call.operator.name, call.operator.named(call.arguments, call.keywords)
     scores: View = named["self"]
     shape = list(scores.layout[1]) or [1]

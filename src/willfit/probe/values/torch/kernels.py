@@ -116,6 +116,7 @@ def intercept(name: str, backend: str, handler: Handler) -> None:
     kernel = Kernel(name, backend)
     _intercepted.add((name, backend))
 
+    # runtime/callers.py counts the operators on the stack by this name.
     def call(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         paused, is_recorded = tracing.on_call and tracing.pause(), _tracing_state()
         if is_recorded:  # torch.jit.trace would record the handler's questions about sizes

@@ -80,7 +80,7 @@ class Operator:
         return [keywords[slot] if type(slot) is str else arguments[slot] for slot in self.written]
 
 
-class Call:
+class OperatorCall:
     """One use of an operator, with views in place of its tensors."""
 
     __slots__ = ("arguments", "keywords", "operator", "outputs", "seed", "views")

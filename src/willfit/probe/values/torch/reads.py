@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ....protocol.records.marks import Guess
 from ...runtime.callers import is_asked_by_script
 from ...runtime.hide_from_compiler import plainly
 from ...runtime.session import Session
@@ -99,7 +100,7 @@ class Reads:
         if is_tally and view.count > 1 and torch.is_grad_enabled():
             # Such as the tokens of each expert, by which the script will split a tensor.
             sizes = values.long().abs()
-            self._session.write("guess", self._session.site(), int(sizes.max()), int(sizes.sum()))
+            self._session.write(Guess(self._session.site(), int(sizes.max()), int(sizes.sum())))
         return values
 
     def _scalar(self, view: View) -> Any:

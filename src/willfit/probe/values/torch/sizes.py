@@ -11,6 +11,7 @@ from typing import Any, Iterator
 
 import torch
 
+from ....protocol.records.marks import Guess
 from ...runtime.hide_from_compiler import plainly
 from ...runtime.session import Session
 from . import stand_ins
@@ -139,7 +140,7 @@ class Sizes:
 
     def _guess(self, size: int, most: int) -> None:
         if most:
-            self._session.write("guess", self._session.site(), size, most)
+            self._session.write(Guess(self._session.site(), size, most))
 
 
 def _given(values: Any, mode: int) -> Any:

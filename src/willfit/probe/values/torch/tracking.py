@@ -28,7 +28,7 @@ from .cells import (
 from .choices import choose
 from .contents import Contents, is_capturing
 from .kernels import Arguments, Kernel, Keywords
-from .operators import CHOICES, FALLING, LEAVE_VALUES, TALLIES, Call, Operator
+from .operators import CHOICES, FALLING, LEAVE_VALUES, TALLIES, Operator, OperatorCall
 
 # The most that one read may cost, in elements computed.
 KNOWN_COST = 1 << 25
@@ -95,8 +95,10 @@ class Tracker:
                 return True
         return bool(is_capturing())
 
-    def describe(self, operator: Operator, arguments: Arguments, keywords: Keywords) -> Call:
-        call = Call(operator)
+    def describe(
+        self, operator: Operator, arguments: Arguments, keywords: Keywords
+    ) -> OperatorCall:
+        call = OperatorCall(operator)
         first = int(operator.overwrites)
         call.arguments = (None,) * first + tuple(self._inputs(arguments[first:], call.views))
         for name, value in keywords.items():
@@ -122,7 +124,7 @@ class Tracker:
             elif isinstance(value, (list, tuple)):
                 self._forget(value)
 
-    def _record(self, call: Call, outputs: Any, bases: list[Cell | None]) -> None:
+    def _record(self, call: OperatorCall, outputs: Any, bases: list[Cell | None]) -> None:
         operator = call.operator
         level = max([view.level for view in call.views], default=KNOWN)
         if operator.written:
@@ -137,7 +139,9 @@ class Tracker:
             if tensor.dtype.is_complex or not self._put(call, index, tensor, level, bases[index]):
                 self._contents.forget(tensor)
 
-    def _put(self, call: Call, index: int, tensor: Any, level: int, base: Cell | None) -> bool:
+    def _put(
+        self, call: OperatorCall, index: int, tensor: Any, level: int, base: Cell | None
+    ) -> bool:
         operator, views, count = call.operator, call.views, tensor.numel()
         constant = _constant(call, index, level) if base is None else None
         if constant is not None and self._contents.fill(tensor, constant):
@@ -195,7 +199,7 @@ class Tracker:
         return True
 
 
-def _constant(call: Call, index: int, level: int) -> Any:
+def _constant(call: OperatorCall, index: int, level: int) -> Any:
     """The one value of the whole result, if that is plain to see."""
     name, arguments = call.operator.name, call.arguments
     if name == "zero" or (level == GUESSED and index in call.operator.error_codes):
@@ -213,7 +217,7 @@ def _constant(call: Call, index: int, level: int) -> Any:
     return None
 
 
-def _uniform_result(call: Call) -> Any:
+def _uniform_result(call: OperatorCall) -> Any:
     """However large the inputs, if each is uniform then one element will do."""
     operator = call.operator
     if operator.is_random or not (operator.is_pointwise or operator.name in _KEEP_UNIFORM):
@@ -241,26 +245,26 @@ def _shed_dear_inputs(views: list[View], budget: int) -> None:
         budget -= view.cell.cost
 
 
-def _compare(call: Call, size: Any, is_cheap: bool, mode: int) -> Any:
+def _compare(call: OperatorCall, size: Any, is_cheap: bool, mode: int) -> Any:
     if mode == PLAIN and is_cheap:
         return call.compute(0, PLAIN)
     return settled(size, mode, rising=call.operator.name not in FALLING)
 
 
-def _is_index(call: Call, index: int, tensor: Any) -> bool:
+def _is_index(call: OperatorCall, index: int, tensor: Any) -> bool:
     return tensor.dtype is torch.int64 and index == int(
         call.operator.name in ("max", "min", "topk")
     )
 
 
-def _matches_predictions(call: Call) -> bool:
+def _matches_predictions(call: OperatorCall) -> bool:
     if call.operator.name not in ("eq", "ne") or len(call.views) != 2:
         return False
     left, right = call.views
     return bool(left.layout[1] == right.layout[1] and left.count > 1 and left.level != right.level)
 
 
-def _fix_masks(call: Call) -> None:
+def _fix_masks(call: OperatorCall) -> None:
     """The operator selected with these masks, and its result's size already depends on how."""
     for value in call.arguments[1:2]:
         for view in value if isinstance(value, list) else [value]:
@@ -268,7 +272,7 @@ def _fix_masks(call: Call) -> None:
                 view.mode = MOST
 
 
-def _position_of_generator(call: Call, result: Any) -> int:
+def _position_of_generator(call: OperatorCall, result: Any) -> int:
     """The same seed and offset give the same draw, as they would on a card."""
     given = [
         v for v in (*call.arguments, *call.keywords.values()) if isinstance(v, torch.Generator)

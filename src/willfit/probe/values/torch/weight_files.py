@@ -96,10 +96,10 @@ def attach(session: Session, imports: ImportWatcher) -> None:
 
     def can_be_mapped(path: Any) -> bool:
         """Only a file that the job cannot really overwrite, which would kill it with SIGBUS."""
-        if not session.protected or not isinstance(path, (str, os.PathLike)):
+        if not session.settings.protected or not isinstance(path, (str, os.PathLike)):
             return False
         path = os.fspath(path)
-        return _is_weights(path) and os.stat(path).st_ctime < session.began
+        return _is_weights(path) and os.stat(path).st_ctime < session.settings.began
 
     @functools.wraps(original_load)
     def load(f: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -17,13 +17,18 @@ __attribute__((constructor(101))) static void read_card(void) {
     if (!dladdr(&card, &self) || !strrchr(self.dli_fname, '/')) return;
     int length = strrchr(self.dli_fname, '/') - self.dli_fname;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s/card", length, self.dli_fname);
+    snprintf(path, sizeof path, "%.*s/CardSettings.json", length, self.dli_fname);
     FILE *file = fopen(path, "re");
     if (!file) return;
-    if (fscanf(file, "%d %zu %zu %zu %zu %zu %d %d %d %d %d %255[^\n]", &card.gpus, &card.total,
-               &card.unavailable, &card.capacity, &card.in_use, &card.context, &card.capability,
-               &card.multiprocessors, &card.threads_per_multiprocessor,
-               &card.blocks_per_multiprocessor, &card.shared_per_multiprocessor, card.name) == 12)
+    if (fscanf(file,
+               "{\"gpus\": %d, \"total\": %zu, \"unavailable\": %zu, \"capacity\": %zu, "
+               "\"in_use\": %zu, \"context\": %zu, \"capability\": %d, \"multiprocessors\": %d, "
+               "\"threads_per_multiprocessor\": %d, \"blocks_per_multiprocessor\": %d, "
+               "\"shared_per_multiprocessor\": %d, \"name\": \"%255[^\"]",
+               &card.gpus, &card.total, &card.unavailable, &card.capacity, &card.in_use,
+               &card.context, &card.capability, &card.multiprocessors,
+               &card.threads_per_multiprocessor, &card.blocks_per_multiprocessor,
+               &card.shared_per_multiprocessor, card.name) == 12)
         snprintf(run_directory, sizeof run_directory, "%.*s", length, self.dli_fname);
     card.kernel_capability = card.capability;
     fclose(file);

@@ -39,7 +39,7 @@ void forget(void *start, size_t size) {
 }
 
 int copy_bytes(void *to, const void *from, size_t size) {
-    if (on_device(to) && !on_device(from)) journal("[\"upload\",%" PRIuPTR "]", (uintptr_t)to);
+    if (on_device(to) && !on_device(from)) journal("[\"SentToCard\",%" PRIuPTR "]", (uintptr_t)to);
     if (bfc_is_watched() && copy_block(to, from, size)) return SUCCESS;
     if (size <= LARGEST_KEPT_COPY) memmove(to, from, size);
     else if (on_device(to)) forget(to, size);

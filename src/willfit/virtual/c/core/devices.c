@@ -93,7 +93,7 @@ void announce_choice(void) {
     if (announced_by == getpid()) return;
     announced_by = getpid();
     keep_choice();
-    journal("[\"gpu-choice\",%d,\"%s\",\"%s\"]", choice.is_set, choice.visible, choice.order);
+    journal("[\"GpusChosen\",%d,\"%s\",\"%s\"]", choice.is_set, choice.visible, choice.order);
 }
 
 int visible_devices(void) {

@@ -107,7 +107,7 @@ void willfit_journal(const char *line) {
     pthread_mutex_lock(&lock);
     if (gpu >= 0 && gpu != last_gpu) {
         char naming[32];
-        sprintf(naming, "[\"gpu\",%d]\n", last_gpu = gpu);
+        sprintf(naming, "[\"OnGpu\",%d]\n", last_gpu = gpu);
         append(naming);
     }
     append(line);
@@ -123,19 +123,23 @@ void journal(const char *format, ...) {
     willfit_journal(strcat(line, "\n"));
 }
 
+void note(const char *kind, int site, const char *detail) {
+    journal("[\"Noted\",\"%s\",%d,\"%s\"]", kind, site, detail);
+}
+
 /* Only for a process that has a journal. A vfork child shares its parent's, hence the test. */
 void journal_exit(int status) {
     if (owner != getpid()) return;
     willfit_release_lines();
-    journal("[\"exit\",%d,%.6f]", status & 0xff, now());
+    journal("[\"Exited\",%d,%.6f]", status & 0xff, now());
 }
 
 /* What a real library might hold just now, beyond all that is allocated. It widens the range. */
 void may_take_more(size_t bytes) {
-    if (bytes) journal("[\"scratch\",%zu]", bytes);
+    if (bytes) journal("[\"Scratch\",%zu]", bytes);
 }
 
 int refuse(const char *call, int error) {
-    journal("[\"unsupported\",\"%s\"]", call);
+    note("unsupported", 0, call);
     return error;
 }

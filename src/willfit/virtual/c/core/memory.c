@@ -57,7 +57,7 @@ static void *reserve(size_t size, enum memory_type type, bool pooled) {
     void *start = (void *)(ARENA_START + spent - span);
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
     if (spent > ARENA_SIZE || mmap(start, size, PROT_READ | PROT_WRITE, flags, -1, 0) != start) {
-        journal("[\"no-addresses\"]");
+        note("no-addresses", 0, "");
         return NULL;
     }
     madvise(start, size, MADV_NOHUGEPAGE);
@@ -94,7 +94,7 @@ size_t free_on_chosen_card(void) {
 
 static void account(size_t change, bool pooled) {
     *(pooled ? &held()->pooled : &held()->direct) += change;
-    journal("[\"held\",%.6f,%zu,%zu]", now(), held()->pooled, held()->direct);
+    journal("[\"Held\",%.6f,%zu,%zu]", now(), held()->pooled, held()->direct);
     post_holding(held()->pooled + held()->direct);
     adopt_size_read();
 }
@@ -105,7 +105,7 @@ bool charge(size_t size, bool pooled) {
     pthread_mutex_lock(&lock);
     bool fits = size <= free_bytes();
     if (fits) account(size, pooled);
-    else if (!pooled) journal("[\"direct-failed\",%zu]", held()->direct + size);
+    else if (!pooled) journal("[\"DirectRefused\",%zu]", held()->direct + size);
     pthread_mutex_unlock(&lock);
     if (fits && pooled) torch_took_memory(size), bfc_took_memory(size);
     return fits;
@@ -148,7 +148,7 @@ int allocate_managed(void **pointer, size_t size) {
     *pointer = NULL;
     if (!size) return INVALID_VALUE;
     if (!(*pointer = reserve(size, MANAGED, false))) return OUT_OF_MEMORY;
-    journal("[\"managed\",%zu]", managed_bytes += size);
+    journal("[\"Managed\",%zu]", managed_bytes += size);
     return SUCCESS;
 }
 

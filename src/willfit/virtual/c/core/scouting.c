@@ -70,10 +70,10 @@ void willfit_release_lines(void) {
     if (!is_holding) return;
     pthread_mutex_lock(&lock);
     for (long step = -1; order.later != &order; discard(order.later)) {
-        if (order.later->step != step) journal("[\"step\",%ld]", step = order.later->step);
+        if (order.later->step != step) journal("[\"StepBegan\",%ld]", step = order.later->step);
         journal("%s", order.later->line);
     }
-    journal("[\"step\",%ld]", willfit_scouted_step);
+    journal("[\"StepBegan\",%ld]", willfit_scouted_step);
     is_holding = false;
     pthread_mutex_unlock(&lock);
 }

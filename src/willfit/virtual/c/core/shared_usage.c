@@ -71,11 +71,11 @@ static _Atomic pid_t noted_by;
 void note_size_read(void) {
     the_usage()->size_was_read = true;
     noted_by = getpid();
-    journal("[\"reads-size\",%d]", current_site(false));
+    note("reads-size", current_site(false), "");
 }
 
 void adopt_size_read(void) {
     if (!the_usage()->size_was_read || noted_by == getpid()) return;
     noted_by = getpid();
-    journal("[\"reads-size\",0]");
+    note("reads-size", 0, "");
 }

@@ -51,5 +51,6 @@ void read_back(void *to, size_t size) {
     bool is_count = size == sizeof(int32_t) || size == sizeof(int64_t);
     if (answer == PROBE_FILLS_IT) return;
     if (answer >= 0 && is_count) memcpy(to, &answer, size);
-    else journal("[\"%s\",%d]", is_count ? "unknown-shape" : "read", current_site(false));
+    else if (is_count) note("unknown-shape", current_site(false), "");
+    else note("read", current_site(false), "");
 }

@@ -114,7 +114,7 @@ int cuMemCreate(uint64_t *handle, size_t size) {
 int cuMemMap(void *start, size_t size) {
     struct region region = find_region(start);
     if ((uintptr_t)start + size <= region.start + region.size) return SUCCESS;
-    journal("[\"no-addresses\"]");
+    note("no-addresses", 0, "");
     return INVALID_VALUE;
 }
 

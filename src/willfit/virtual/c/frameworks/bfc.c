@@ -101,12 +101,12 @@ static bool serves_device(const struct methods *original, void *self) {
             refuse("a second GPU", NOT_SUPPORTED);
         return other = self, false;
     }
-    if (device_allocator) return journal("[\"seen\",\"two-frameworks\",\"\"]"), other = self, false;
+    if (device_allocator) return note("two-frameworks", 0, ""), other = self, false;
     int64_t fields[64];
     original->statistics(fields, self);
     limit = fields[sizeof statistics / sizeof *fields + 2 * original->is_old];
     willfit_pool_owner = original - originals;
-    journal("[\"pool\",%d,%zu,%zu]", willfit_pool_owner, limit, free_on_chosen_card());
+    journal("[\"PoolMade\",%d,%zu,%zu]", willfit_pool_owner, limit, free_on_chosen_card());
     device_allocator = self;
     return true;
 }
@@ -161,7 +161,7 @@ static void *allocate(struct methods *original, void *self, size_t alignment, si
         add_block(block, size, block_size);
         count_change(block, block_size, 0);
     }
-    journal("[\"allocate\",%" PRIuPTR ",%zu,%zu,%zu,0,%d,%s]", (uintptr_t)block, size, block_size,
+    journal("[\"Allocated\",%" PRIuPTR ",%zu,%zu,%zu,0,%d,%s]", (uintptr_t)block, size, block_size,
             reserved, site, take_tensor_shape());
     pthread_mutex_unlock(&lock);
     adopt_size_read();
@@ -172,7 +172,7 @@ static void deallocate(struct methods *original, void *self, void *block) {
     if (!block || self != device_allocator) return original->deallocate(self, block);
     pthread_mutex_lock(&lock);
     size_t size = remove_block(block);
-    journal("[\"free\",%" PRIuPTR "]", (uintptr_t)block);
+    journal("[\"Freed\",%" PRIuPTR "]", (uintptr_t)block);
     count_change(block, 0, size);
     if (is_enforced()) original->deallocate(self, block);
     else return_addresses(block, size);

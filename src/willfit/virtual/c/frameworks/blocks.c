@@ -110,7 +110,7 @@ static void read_made_up(void *to, size_t size, struct contents contents) {
     bool may_be_size = contents.state == DECISIVE || (contents.state == UNSEEN && size >= 4);
     __typeof__(*on_read) *callback = on_read;
     if (reader || answer.is_harmless || !bfc_serves_tensorflow() || give_answer(to, size)) return;
-    if (may_be_size && size <= LONGEST_SHAPE) journal("[\"unknown-shape\",%d]", bfc_site(false));
+    if (may_be_size && size <= LONGEST_SHAPE) note("unknown-shape", bfc_site(false), "");
     else if (callback && is_scripts_own_work()) callback(to, size, contents.pattern);
 }
 

@@ -141,7 +141,7 @@ static void journal_shapes(void *context) {
     for (int i = library.output_count(context); i--;) {
         const struct tensor *tensor = output(context, i);
         if (tensor && tensor->buffer && on_device(tensor->buffer->data))
-            journal("[\"shape\",%" PRIuPTR ",%s]", (uintptr_t)tensor->buffer->data,
+            journal("[\"ShapeFound\",%" PRIuPTR ",%s]", (uintptr_t)tensor->buffer->data,
                     shape_text(tensor->type, tensor));
     }
 }

@@ -218,7 +218,7 @@ static void journal_request(const void *block, size_t block_size, size_t reserve
         strcpy(end, "]");
     }
     char line[sizeof shape + 160];
-    sprintf(line, "[\"allocate\",%" PRIuPTR ",%zu,%zu,%zu,%" PRId64 ",%d,%s]", (uintptr_t)block,
+    sprintf(line, "[\"Allocated\",%" PRIuPTR ",%zu,%zu,%zu,%" PRId64 ",%d,%s]", (uintptr_t)block,
             request.size ? request.size : block_size, block_size, reserved, request.stream,
             request.site, shape);
     if (!hold_line(block, line)) journal("%s", line);
@@ -233,7 +233,7 @@ void torch_allocated(void *block, size_t size, size_t allocated, size_t reserved
     journal_request(block, size, reserved);
     struct region segment = has_private_pools ? find_region(block) : (struct region){0};
     if (segment.private_pool)
-        journal("[\"private\",%d,%" PRIuPTR ",%zu,%d]", segment.private_pool, segment.start, growth,
+        journal("[\"InPrivatePool\",%d,%" PRIuPTR ",%zu,%d]", segment.private_pool, segment.start, growth,
                 in_capture());
     growth = 0;
     __atomic_add_fetch(&willfit_allocated, size, __ATOMIC_RELAXED);
@@ -243,7 +243,7 @@ void torch_allocated(void *block, size_t size, size_t allocated, size_t reserved
 }
 
 void torch_freed(void *block, size_t size) {
-    if (!drop_held_line(block)) journal("[\"free\",%" PRIuPTR "]", (uintptr_t)block);
+    if (!drop_held_line(block)) journal("[\"Freed\",%" PRIuPTR "]", (uintptr_t)block);
     remove_extent(block);
     __atomic_sub_fetch(&willfit_allocated, size, __ATOMIC_RELAXED);
     __atomic_sub_fetch(&willfit_blocks, 1, __ATOMIC_RELAXED);
@@ -277,5 +277,5 @@ void failed(int64_t size, size_t allocated, size_t reserved, struct device devic
 /* Outside a request, only empty_cache() gives memory back. */
 void torch_released_memory(void) {
     growth = 0;
-    if (!request.size) journal("[\"empty-cache\"]");
+    if (!request.size) journal("[\"CacheEmptied\"]");
 }

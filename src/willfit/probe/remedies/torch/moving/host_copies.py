@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..card import MOVERS, Card
+from ..card import MOVERS, CardAccess
 
 SMALLEST_BYTES = 1 << 18  # a copy's fixed cost outweighs less
 
@@ -17,7 +17,7 @@ class HostCopy:
 
     kind = "activations"
 
-    def __init__(self, card: Card, storage: Any) -> None:
+    def __init__(self, card: CardAccess, storage: Any) -> None:
         self._card, self._storage = card, storage
         self._host: Any = None
         self._event: Any = None
@@ -67,7 +67,7 @@ class HostCopy:
         self._host = None
 
 
-def movable_storage(card: Card, tensor: Any) -> Any:
+def movable_storage(card: CardAccess, tensor: Any) -> Any:
     """Or None, if it is too small or not ours to resize."""
     if not card.holds(tensor):
         return None

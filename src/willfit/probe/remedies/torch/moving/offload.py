@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..card import Card
+from ..card import CardAccess
 from ..saving import Saved
 from .host_copies import HostCopy, movable_storage
 
@@ -20,10 +20,10 @@ _LONGEST_FLIGHT = 16  # in later saves; by then a copy has probably ended
 _FARTHEST_AHEAD = 32
 
 
-class _Entry(HostCopy):
+class _OffloadedSave(HostCopy):
     """A storage, however many saved tensors lie in it."""
 
-    def __init__(self, offload: Offload, card: Card, storage: Any, number: int) -> None:
+    def __init__(self, offload: Offload, card: CardAccess, storage: Any, number: int) -> None:
         super().__init__(card, storage)
         self.offload, self.number = offload, number
         self.holders = 0
@@ -42,7 +42,7 @@ class _Entry(HostCopy):
 class _Movable(Saved):
     __slots__ = ("_entry",)
 
-    def __init__(self, tensor: Any, entry: _Entry) -> None:
+    def __init__(self, tensor: Any, entry: _OffloadedSave) -> None:
         super().__init__(tensor)
         self._entry = entry
         entry.holders += 1
@@ -58,7 +58,7 @@ class _Movable(Saved):
 
 
 class Offload:
-    def __init__(self, card: Card, most_bytes: int, in_flight_bytes: int) -> None:
+    def __init__(self, card: CardAccess, most_bytes: int, in_flight_bytes: int) -> None:
         self._card, self._most_bytes, self._window = card, most_bytes, in_flight_bytes
         self.lock = card.lock
         self.sent_bytes = self._saves = 0
@@ -82,7 +82,7 @@ class Offload:
             return Saved(tensor)
         entry = self._by_storage.get(storage._cdata)
         if entry is None:
-            entry = _Entry(self, self._card, storage, next(self._numbers))
+            entry = _OffloadedSave(self, self._card, storage, next(self._numbers))
             self._by_storage[storage._cdata] = entry
             self._by_number[entry.number] = self._resident[entry.number] = entry
         return _Movable(tensor, entry)
@@ -113,7 +113,7 @@ class Offload:
             in_flight -= entry.size
             self._leaving.pop(entry.number).release()
 
-    def use(self, entry: _Entry) -> None:
+    def use(self, entry: _OffloadedSave) -> None:
         self._leaving.pop(entry.number, None)
         self._release(0)
         self._bring_back(entry)
@@ -128,7 +128,7 @@ class Offload:
             if following and following.is_away and self._card.may_move():
                 self._bring_back(following)
 
-    def _bring_back(self, entry: _Entry) -> None:
+    def _bring_back(self, entry: _OffloadedSave) -> None:
         entry.fetch()
         entry.forget_copy()
         entry.take_back()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..card import Card
+from ..card import CardAccess
 from .weight_uses import only_describes
 
 _COPIES = """
@@ -20,7 +20,7 @@ _COPIES = """
 _EXACT = frozenset(_COPIES.split())
 
 
-def parked_class(card: Card) -> type:
+def parked_class(card: CardAccess) -> type:
     class Tensor(torch.Tensor):  # type: ignore[misc]
         @classmethod
         def __torch_function__(

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from ....runtime.patching import wrap
 from ...refusal import advice
-from ..card import Card
+from ..card import CardAccess
 from . import weight_uses
 from .host_copies import HostCopy, movable_storage
 
@@ -29,7 +29,7 @@ class _Weight(HostCopy):
 
     kind = "weights"
 
-    def __init__(self, card: Card, storage: Any, weight: Any) -> None:
+    def __init__(self, card: CardAccess, storage: Any, weight: Any) -> None:
         super().__init__(card, storage)
         self.owner = weakref.ref(weight)
         self.following: Any = lambda: None
@@ -54,7 +54,7 @@ class _Weight(HostCopy):
 
 
 class _Streaming:
-    def __init__(self, card: Card, above_bytes: int, ahead_bytes: int) -> None:
+    def __init__(self, card: CardAccess, above_bytes: int, ahead_bytes: int) -> None:
         self._card, self._above_bytes, self._ahead_bytes = card, above_bytes, ahead_bytes
         self._copies: dict[int, _Weight] = {}
         self._present: Any = weakref.WeakValueDictionary()
@@ -141,7 +141,7 @@ class _Streaming:
             self._latest = weakref.ref(copy)
 
 
-def _streamed_class(streaming: _Streaming, card: Card) -> type:
+def _streamed_class(streaming: _Streaming, card: CardAccess) -> type:
     class Parameter(torch.nn.Parameter):  # type: ignore[misc]
         @classmethod
         def __torch_function__(
@@ -168,7 +168,7 @@ def _streamed_class(streaming: _Streaming, card: Card) -> type:
     return Parameter
 
 
-def stream_weights(card: Card, above_bytes: int, ahead_bytes: int) -> None:
+def stream_weights(card: CardAccess, above_bytes: int, ahead_bytes: int) -> None:
     """Those that arrive on the card once it holds `above_bytes`."""
     streaming = _Streaming(card, above_bytes, ahead_bytes)
 

@@ -11,19 +11,21 @@ from typing import Any, Callable, Iterator, NamedTuple
 import torch
 
 
-class _Source(NamedTuple):
+class _Generator(NamedTuple):
     get: Callable[[], Any]
     put: Callable[[Any], Any]
     is_same: Callable[[Any, Any], bool]
 
 
-def _host_sources() -> list[_Source]:
+def _host_sources() -> list[_Generator]:
     numpy: Any = sys.modules.get("numpy.random")
     sources = [
-        _Source(random.getstate, random.setstate, tuple.__eq__),
-        _Source(torch.get_rng_state, torch.set_rng_state, torch.equal),
+        _Generator(random.getstate, random.setstate, tuple.__eq__),
+        _Generator(torch.get_rng_state, torch.set_rng_state, torch.equal),
     ]
-    return sources + ([_Source(numpy.get_state, numpy.set_state, _is_same_array)] if numpy else [])
+    return sources + (
+        [_Generator(numpy.get_state, numpy.set_state, _is_same_array)] if numpy else []
+    )
 
 
 def _is_same_array(before: Any, after: Any) -> bool:
@@ -42,7 +44,7 @@ def _positions() -> list[tuple[int, int]]:
 class Draws:
     def __init__(self) -> None:
         self._host = [(source, source.get()) for source in _host_sources()]
-        self._moved: list[tuple[_Source, Any]] = []
+        self._moved: list[tuple[_Generator, Any]] = []
         self._cards = [(each, each.clone_state()) for each in torch.cuda.default_generators]
         self._start = self._last_save = self._end = self._reached = _positions()
 
@@ -76,7 +78,7 @@ class Draws:
         return self._reached in (self._start, self._last_save, self._end)
 
 
-def _put(host: list[tuple[_Source, Any]], cards: list[tuple[Any, Any]]) -> None:
+def _put(host: list[tuple[_Generator, Any]], cards: list[tuple[Any, Any]]) -> None:
     for source, state in host:
         source.put(state)
     for generator, state in cards:

@@ -15,10 +15,10 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ..calls import Arguments, Forward, Keywords
-from ..card import Card
+from ..card import CardAccess
 from ..saving import Saved, Saving, top_hooks, unpack
 from .repeatable import UnrepeatableError
-from .second_call import Replay
+from .second_call import SecondCall
 
 
 class _Droppable:
@@ -39,7 +39,7 @@ class _Droppable:
 class _Region:
     """One call of a module. It lives as long as any tensor that the call saved."""
 
-    def __init__(self, card: Card, saving: Saving, replay: Replay) -> None:
+    def __init__(self, card: CardAccess, saving: Saving, replay: SecondCall) -> None:
         self._card, self._saving, self._replay = card, saving, replay
         self._saved: list[weakref.ref[_Droppable]] = []
 
@@ -74,12 +74,12 @@ class _Region:
 
 
 class Recomputation:
-    def __init__(self, card: Card, saving: Saving, names: Iterable[str]) -> None:
+    def __init__(self, card: CardAccess, saving: Saving, names: Iterable[str]) -> None:
         self._card, self._saving, self._names = card, saving, frozenset(names)
         self._kept: Any = weakref.WeakValueDictionary()  # oldest first
         self._thread = threading.get_ident()
         self._elsewhere: set[int] = set()  # the modules that other threads have called
-        self._under_way: list[Replay] = []
+        self._under_way: list[SecondCall] = []
 
     def drop_oldest(self) -> bool:
         key = next(iter(self._kept), None)
@@ -99,7 +99,7 @@ class Recomputation:
         replay = None
         if is_wanted and self._card.may_move():
             with suppress(UnrepeatableError):
-                replay = Replay(self._card, module, arguments, keywords)
+                replay = SecondCall(self._card, module, arguments, keywords)
         # The checkpoint finds the card, whose autocast it must restore, by the inputs.
         is_on_card = replay and any(map(self._card.holds, replay.inputs)) and self._card.may_move()
         if not (replay and is_on_card and self._elsewhere.isdisjoint(replay.modules)):
@@ -110,12 +110,14 @@ class Recomputation:
         finally:
             self._under_way.pop()
 
-    def _require_one_thread(self, replay: Replay) -> None:
+    def _require_one_thread(self, replay: SecondCall) -> None:
         """Another would find the module as it was in the past."""
         if not self._elsewhere.isdisjoint(replay.modules):
             self._card.refuse("recompute", "a second thread calls a module that is recomputed")
 
-    def _checkpoint(self, replay: Replay, forward: Forward, module: Any, first: list[Any]) -> Any:
+    def _checkpoint(
+        self, replay: SecondCall, forward: Forward, module: Any, first: list[Any]
+    ) -> Any:
         def run(*inputs: Any) -> Any:
             if first:  # the very objects that the script gave, which must not be kept
                 arguments, keywords = first.pop()

@@ -11,7 +11,7 @@ from torch.overrides import _get_current_function_mode_stack
 
 from ...surroundings import Surroundings, is_generator
 from ..calls import Arguments, Keywords
-from ..card import Card
+from ..card import CardAccess
 
 PYTORCHS_OWN = frozenset(vars(torch.nn.Module()))
 
@@ -23,7 +23,9 @@ class UnrepeatableError(Exception):
 class Conditions:
     """Is made just before a call, and raises if that is already known to be unrepeatable."""
 
-    def __init__(self, card: Card, module: Any, arguments: Arguments, keywords: Keywords) -> None:
+    def __init__(
+        self, card: CardAccess, module: Any, arguments: Arguments, keywords: Keywords
+    ) -> None:
         if not _is_plain_moment():
             raise UnrepeatableError
         self._card, self._stream_entries = card, _stream_entries(card)
@@ -52,7 +54,7 @@ class Conditions:
         return kept_to_stream and self.surroundings.are_untouched()
 
 
-def _stream_entries(card: Card) -> int:
+def _stream_entries(card: CardAccess) -> int:
     return card.side_streams.entries.get(threading.get_ident(), 0)
 
 

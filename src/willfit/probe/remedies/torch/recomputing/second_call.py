@@ -15,7 +15,7 @@ import torch
 
 from ...surroundings import is_generator
 from ..calls import Arguments, Keywords
-from ..card import Card
+from ..card import CardAccess
 from .draws import Draws
 from .repeatable import PYTORCHS_OWN, Conditions, UnrepeatableError
 from .switches import read_switches, set_switches
@@ -79,8 +79,10 @@ def _state_copy(state: dict[str, Any]) -> dict[str, Any]:
     return twin
 
 
-class Replay:
-    def __init__(self, card: Card, module: Any, arguments: Arguments, keywords: Keywords) -> None:
+class SecondCall:
+    def __init__(
+        self, card: CardAccess, module: Any, arguments: Arguments, keywords: Keywords
+    ) -> None:
         self._card, self._conditions = card, Conditions(card, module, arguments, keywords)
         self.modules = self._conditions.modules
         self.call_again = self._conditions.surroundings.call_again

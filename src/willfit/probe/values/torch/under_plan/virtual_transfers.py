@@ -12,7 +12,9 @@ from typing import Any, Iterator, NoReturn
 
 import torch
 
-from ....remedies.torch.card import MOVERS, Card
+from .....protocol.records.allocator import SeenAs
+from .....protocol.records.op_trace import HostHeld, Moved, Recomputing, RemedyRefused
+from ....remedies.torch.card import MOVERS, CardAccess
 from ....runtime.session import Session
 from .. import hollow, kernels
 from ..contents import Contents
@@ -21,7 +23,7 @@ from .kernel_checks import checker_of
 from .repeating import is_repeatable
 
 
-class VirtualCard(Card):
+class VirtualCardAccess(CardAccess):
     def __init__(self, session: Session, contents: Contents) -> None:
         super().__init__()
         self._session, self._contents = session, contents
@@ -48,14 +50,14 @@ class VirtualCard(Card):
         super().await_side_streams(remedy)
 
     def warn(self, remedy: str, why: str) -> None:
-        self._session.write("study", "refused", remedy)
+        self._session.write(RemedyRefused(remedy))
         super().warn(remedy, why)
 
     def note_lent_weight(self) -> None:
         self._has_lent = True
 
     def refuse(self, remedy: str, why: str) -> NoReturn:
-        self._session.write("study", "refused", remedy)
+        self._session.write(RemedyRefused(remedy))
         super().refuse(remedy, why)
 
     def pinned(self, size: int) -> Any:
@@ -69,30 +71,30 @@ class VirtualCard(Card):
     def _count(self, size: int) -> None:
         self._host_bytes += size
         if size > 0:
-            self._session.write("study", "host", self._host_bytes)
+            self._session.write(HostHeld(self._host_bytes))
 
     def start_copy(self, host: Any, storage: Any, inwards: bool, kind: str) -> Any:
         with kernels.unhandled():
             event = super().start_copy(host, storage, inwards, kind)
         if kind != "optimizer":
             self.checker.on_no_memory = partial(self.refuse, MOVERS[kind])
-        self._session.write("study", "moved", host.numel(), self._may_pin and kind != "optimizer")
+        self._session.write(Moved(host.numel(), self._may_pin and kind != "optimizer"))
         if inwards:
             self._contents.restore(storage.data_ptr(), self._carried.get(host.data_ptr()))
-            self._session.write("kind", kind, [storage.data_ptr()])
+            self._session.write(SeenAs(kind, [storage.data_ptr()]))
         else:
             self._carried[host.data_ptr()] = self._contents.cell_at(storage.data_ptr())
         return event
 
     @contextmanager
     def recomputing(self) -> Iterator[None]:
-        self._session.write("study", "recomputing", True)
+        self._session.write(Recomputing(True))
         self._recomputations += 1
         launches = self.checker.foreign_launches.value
         try:
             yield
         finally:
             self._recomputations -= 1
-            self._session.write("study", "recomputing", False)
+            self._session.write(Recomputing(False))
         if self.checker.foreign_launches.value != launches:
             self.refuse("recompute", "a module runs kernels that are not PyTorch's own")

@@ -18,8 +18,8 @@ size_t element_size(int type) {
 }
 
 void used_scratch(const void *workspace, size_t margin) {
-    if (workspace) journal("[\"kind\",\"scratch\",[%" PRIuPTR "]]", (uintptr_t)workspace);
-    if (margin) journal("[\"scratch\",%zu]", margin);
+    if (workspace) journal("[\"SeenAs\",\"scratch\",[%" PRIuPTR "]]", (uintptr_t)workspace);
+    if (margin) journal("[\"Scratch\",%zu]", margin);
 }
 
 static int destroy(void *descriptor) { return free(descriptor), SUCCESS; }

@@ -168,7 +168,7 @@ static void journal_convolution(const struct convolution *self) {
         end = stpcpy(end, "]");
     }
     bool channels_last = self->input.strides.items[1] == 1 && self->output.strides.items[1] == 1;
-    journal("[\"convolution\",\"%s\",%zu,%d%s]", self->computes, self->input.element_size,
+    journal("[\"ConvolutionRun\",\"%s\",%zu,%d%s]", self->computes, self->input.element_size,
             channels_last, text);
 }
 

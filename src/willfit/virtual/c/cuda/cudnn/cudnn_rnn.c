@@ -178,7 +178,7 @@ int cudnnRNNForward(void *handle, const struct network *net, int training, void 
                     void *hx, void *hy, void *c_shape, void *cx, void *cy, size_t weights_size,
                     void *weights, size_t size, void *workspace) {
     size_t largest = data->padded * (reserve_bytes(net) + net->layers * state_bytes(net));
-    journal("[\"recurrent\",%zu]", training ? largest - data->tokens * reserve_bytes(net) : 0);
+    journal("[\"Recurrent\",%zu]", training ? largest - data->tokens * reserve_bytes(net) : 0);
     return use_workspace(net, data, size, workspace);
 }
 

@@ -49,7 +49,7 @@ SAME_AS(least_squares, BLAS(gelsBatched));
 static int reduce_to(void *result, size_t size) {
     if (on_device(result)) return launch_kernel();
     memset(result, 0, size);
-    journal("[\"read\",%d]", current_site(false));
+    note("read", current_site(false), "");
     return launch_kernel();
 }
 

@@ -120,7 +120,7 @@ int cusparseSpGEMM_compute(void *handle, int a_operation, int b_operation, void 
                            int type, int algorithm, void *plan, size_t *size, void *buffer) {
     if (!buffer) return ask_for(products(a, b) * 2 * (c->element_size + 2 * INDEX), size);
     if (most_products(a, b) > MOST_PRODUCTS_ASSUMED)
-        journal("[\"unknown-shape\",%d]", current_site(false));
+        note("unknown-shape", current_site(false), "");
     c->entries = smaller(products(a, b), c->rows * c->columns);
     return launch_kernel();
 }
@@ -131,7 +131,7 @@ int cusparseXcsrgeam2Nnz(void *handle, int m, int n, void *a, int a_entries, voi
                          void *a_indices, void *b, int b_entries, void *b_offsets, void *b_indices,
                          void *c, void *c_offsets, int *entries) {
     int most = smaller(smaller((size_t)a_entries + b_entries, (size_t)m * n), INT_MAX);
-    journal("[\"guess\",%d,%d,%d]", current_site(false), most, most);
+    journal("[\"Guess\",%d,%d,%d]", current_site(false), most, most);
     return *entries = most, launch_kernel();
 }
 

@@ -1,15 +1,14 @@
-"""Where only ranks 0 and 1 were run, looks for signs that the others are not like rank 1."""
+"""Finds a line that may treat a rank which was not run otherwise than those that were."""
 
 import ast
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
-from willfit.formats.capture import Note, Run, Stage
-from willfit.launch.sources import parse_file
+from willfit.formats.capture import Note, Stage
+from willfit.sources.frames import parse_file
 
-_MOST_RUN_AGAIN = 8  # ranks
-_NEGLIGIBLE = 0.001  # of the largest request
 # Such as `local_rank`, `dist.get_rank()` and `os.environ["RANK"]`, but not a matrix's.
 _RANK = re.compile(r"(?<!lora_)(?<!low_)(?<!matrix_)(?<![a-z])rank(?![a-z])|process_index", re.I)
 # These differ between ranks 0 and 1, so each side of a test of them has been run.
@@ -18,49 +17,14 @@ _BELOW_WORLD = re.compile(r" (<|>=) [\w.]*(world|world_size|device_count)(\(\))?
 _FIRST_OR_NONE = (0, -1, "0", "-1", None)
 
 
-def note_unlike_ranks(stages: list[Stage]) -> None:
+def note_rank_tests(stages: list[Stage]) -> None:
     for stage in stages:
-        if not stage.rank or stage.rank.running == stage.rank.world or stage.is_aside:
-            continue
-        peers = [each for each in stages if each.is_peer_of(stage)]
-        if stage.rank.number:
-            reasons = [*_by_memory(stage, peers), *_by_source(peers)]
-        else:
-            is_alone = not any(each.rank and each.rank.number for each in peers)
-            reasons = ["rank 1 never imported PyTorch"] * (is_alone and stage.exit_code == 0)
-        stage.notes += [Note("unlike", detail=reason) for reason in reasons[:1]]
+        if stage.rank and stage.rank.stands_for > 1 and not stage.is_aside:
+            lines = _rank_tests([each for each in stages if each.is_peer_of(stage)])
+            stage.notes += [Note("tests-rank", detail=line) for line in islice(lines, 1)]
 
 
-def wants_all_ranks(run: Run) -> bool:
-    return run.ending in ("exited", "stalled") and any(
-        stage.rank and stage.rank.world <= _MOST_RUN_AGAIN and note.kind == "unlike"
-        for stage in run.stages
-        for note in stage.notes
-    )
-
-
-def _by_memory(stage: Stage, peers: list[Stage]) -> Iterator[str]:
-    assert stage.rank
-    varies = any(data.varies for each in peers for data in each.datasets)
-    if varies or any(note.kind == "varied-shapes" for each in peers for note in each.notes):
-        yield "their batches vary in shape"
-    first = {size for each in peers if each.rank and not each.rank.number for size in _sizes(each)}
-    own = _sizes(stage)
-    has_ended = all(each.exit_code == 0 and not each.stopped for each in peers)
-    if has_ended and max(own - first, default=0) > _NEGLIGIBLE * max(own, default=0):
-        yield "rank 1 works on tensors of other sizes than rank 0"
-    own_gpus = {each.gpu for each in peers if not each.is_aside}
-    if stage.rank.on_machine > stage.rank.running and {each.gpu for each in peers} > own_gpus:
-        yield "they use each other's GPUs"
-
-
-def _sizes(stage: Stage) -> set[int]:
-    rows = stage.allocations
-    at_work = [site.phase not in ("load", "save") for site in stage.sites]
-    return {size for size, site in zip(rows.requested, rows.site, strict=True) if at_work[site]}
-
-
-def _by_source(peers: list[Stage]) -> Iterator[str]:
+def _rank_tests(peers: list[Stage]) -> Iterator[str]:
     """In the user's own files, as far as they were on the stack."""
     lines: dict[str, set[int]] = {}
     for frame in (frame for each in peers for frame in each.frames if not frame.package):
@@ -69,7 +33,7 @@ def _by_source(peers: list[Stage]) -> Iterator[str]:
         for node in ast.walk(parse_file(file)):
             is_missed = isinstance(node, ast.If) and _may_hide_work(node, on_card)
             if isinstance(node, ast.expr | ast.stmt) and (is_missed or _singles_out(node)):
-                yield f"{os.path.basename(file)}:{node.lineno} tells them apart"
+                yield f"{os.path.basename(file)}:{node.lineno}"
 
 
 def _is_rank(node: ast.expr) -> bool:

@@ -1,4 +1,4 @@
-"""Adds to a stage's frames what only the source files can tell."""
+"""Gives each frame its package, its line of code, and whether it catches a lack of memory."""
 
 import ast
 import os
@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from willfit.formats.capture import FRAMEWORK_PACKAGES, STANDARD_LIBRARY, Stage
-from willfit.formats.journal.reader import Process
+from willfit.formats.capture import STANDARD_LIBRARY, Stage
+from willfit.protocol.packages import FRAMEWORK_PACKAGES, installed_package
+from willfit.protocol.records.process import Process
 
-_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _GENERATED = re.compile(r"/willfit-[^/]+/(?:inductor|triton)/")
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|(?<![a-z])oom(?![a-z])|reduce_batch_size|resource_?exhausted", re.I
@@ -22,8 +22,8 @@ _LONGEST_CODE = 200
 
 def package_of(file: str, process: Process) -> str:
     """The installed package that a file belongs to, or "" if it is the user's own."""
-    if installed := _INSTALLED.match(file):
-        return installed[1]
+    if installed := installed_package(file):
+        return installed
     if file in ("<string>", "<stdin>") and not any(".py" in word for word in process.arguments[:2]):
         return ""
     if file.startswith(("<", process.standard_library + "/")) or _GENERATED.search(file):
@@ -38,7 +38,7 @@ def describe_frames(stage: Stage, process: Process) -> None:
     frames = [replace(frame, package=package_of(frame.file, process)) for frame in stage.frames]
     unread = *FRAMEWORK_PACKAGES, "willfit", STANDARD_LIBRARY
     files = {frame.file for frame in frames if frame.package not in unread}
-    sources = {file: _Source(file) for file in files}
+    sources = {file: _SourceFile(file) for file in files}
     for index, frame in enumerate(frames):
         if source := sources.get(frame.file):
             frames[index] = replace(
@@ -50,10 +50,10 @@ def describe_frames(stage: Stage, process: Process) -> None:
 
 
 def parse_file(file: str) -> ast.AST:
-    return _Source(file).tree
+    return _SourceFile(file).tree
 
 
-class _Source:
+class _SourceFile:
     def __init__(self, file: str) -> None:
         try:
             with tokenize.open(file) as opened:

@@ -1,68 +1,9 @@
-"""A capture on disk: gzipped JSON, checked in full before anything reads it."""
+"""Raises ValueError for a capture that no run could have made, so that analysis can trust it."""
 
-import gzip
-import io
-import json
-import zlib
 from itertools import pairwise
-from typing import BinaryIO
 
-from willfit.errors import UsageError
-from willfit.formats.capture import (
-    EMPTY_CACHE,
-    FORMAT,
-    Calibration,
-    Capture,
-    CardSpec,
-    Convolution,
-    Stage,
-)
-from willfit.formats.secrets import masked
-from willfit.formats.typed_json import decode, encode, require_format
-
-LARGEST_CAPTURE = 512 << 20  # unpacked
-_GZIP = b"\x1f\x8b"
-
-
-def dump_capture(capture: Capture) -> bytes:
-    document = {"willfit": "capture", "format": FORMAT, **encode(masked(capture))}
-    text = json.dumps(document, default=encode, separators=(",", ":"))
-    packed = io.BytesIO()
-    with gzip.GzipFile("willfit", "wb", compresslevel=3, fileobj=packed, mtime=0) as file:
-        file.write(text.encode())
-    return packed.getvalue()
-
-
-def load_capture(file: BinaryIO, name: str) -> Capture:
-    again = "Make one with `willfit check -o FILE -- COMMAND`."
-    try:
-        data = _read_within_limit(file, name)
-        if data.startswith(_GZIP):
-            data = _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise UsageError(f"{name} is damaged: it is cut short or corrupted. {again}") from None
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        raise UsageError(f"{name} is not a willfit capture, or is damaged. {again}") from None
-    if not isinstance(document, dict) or document.get("willfit") != "capture":
-        is_report = isinstance(document, dict) and "verdict" in document
-        what = "a report from --json, not a capture" if is_report else "not a willfit capture"
-        raise UsageError(f"{name} is {what}. {again}")
-    try:
-        require_format(document.get("format"), FORMAT, name)
-        capture: Capture = decode(Capture, document, "capture")
-        _check(capture)
-    except ValueError as error:
-        raise UsageError(f"{name} is damaged: {error}. {again}") from None
-    return capture
-
-
-def _read_within_limit(file: BinaryIO | gzip.GzipFile, name: str) -> bytes:
-    data = file.read(LARGEST_CAPTURE + 1)
-    if len(data) > LARGEST_CAPTURE:
-        raise UsageError(f"{name} is larger than any capture ({LARGEST_CAPTURE >> 20} MiB).")
-    return data
+from willfit.formats.capture import EMPTY_CACHE, Calibration, Capture, CardSpec, Convolution, Stage
+from willfit.protocol.records.marks import Convolved, Guess
 
 
 def _require(condition: object, problem: str) -> None:
@@ -74,7 +15,7 @@ def _within(indices: list[int], low: int, end: int) -> bool:
     return not indices or (low <= min(indices) and max(indices) < end)
 
 
-def _check(capture: Capture) -> None:
+def check_capture(capture: Capture) -> None:
     _require(capture.cards and capture.runs and capture.command, "it has no card, run or command")
     _require(capture.in_use_bytes >= 0, "a size is negative")
     for card in capture.cards + [run.card for run in capture.runs]:
@@ -108,30 +49,25 @@ def _check_stage(stage: Stage) -> None:
     _require(
         all(len(column) == count for column in vars(rows).values()), "columns differ in length"
     )
-    positions = [position for position, _ in stage.steps + stage.scratch + stage.recurrent]
+    positions = [position for position, _ in [*stage.steps, *stage.marks]]
+    positions += stage.covering.before_scouting[:1] if stage.covering.before_scouting else []
+    sites = [getattr(each, "site", 0) for each in [*stage.notes, *(m for _, m in stage.marks)]]
     _require(
         stage.sites
-        and _within(rows.site + [note.site for note in stage.notes], 0, len(stage.sites))
+        and _within(rows.site + sites, 0, len(stage.sites))
         and _within(rows.tensor, -1, len(stage.tensors))
         and _within([i for site in stage.sites for i in site.frames], 0, len(stage.frames))
         and _within(positions, 0, len(stage.events) + 1),
         "an index points nowhere",
     )
-    marks = [skip.position for skip in stage.skips] + [at for at, _ in stage.largest_batches]
-    marks += stage.before_scouting[:1] if stage.before_scouting else []
-    _require(_within(marks, 0, len(stage.events) + 1), "a jump lies outside the run")
-    guesses = [(guess.position, guess.site) for guess in stage.guesses] + stage.unbounded
-    _require(
-        _within([position for position, _ in guesses], 0, len(stage.events) + 1)
-        and _within([site for _, site in guesses], 0, len(stage.sites))
-        and all(0 <= guess.size <= guess.most for guess in stage.guesses),
-        "a guess is impossible",
-    )
+    guesses = stage.marked(Guess)
+    _require(all(0 <= guess.size <= guess.most for _, guess in guesses), "a guess is impossible")
     _check_convolutions(stage)
     _check_pool(stage)
     _check_rank(stage)
-    sizes = [size for _, size in [*stage.scratch, *stage.recurrent, *stage.held]]
-    sizes += [stage.peak_reserved, stage.peak_direct, *rows.block, *stage.allocator.divisions]
+    sizes = [getattr(mark, "bytes", 0) for _, mark in stage.marks]
+    sizes += [stage.use.peak_reserved, stage.use.peak_direct, *(size for _, size in stage.use.held)]
+    sizes += [*rows.block, *stage.allocator.divisions]
     _require(min(sizes) >= 0 and min(rows.requested, default=1) > 0, "a size is negative")
     _require(0 <= stage.allocator.fraction <= 1, "the memory fraction is impossible")
     _require(
@@ -156,17 +92,14 @@ def _check_stage(stage: Stage) -> None:
 def _check_rank(stage: Stage) -> None:
     rank = stage.rank
     is_sound = not rank or (0 <= rank.number < rank.running <= rank.world and rank.on_machine > 0)
-    counts = [stage.gpu, *(min(each.size, each.peers) for each in stage.communicators)]
+    counts = [stage.gpu, *(min(each.size, each.peers) for each in stage.use.communicators)]
     _require(is_sound and min(counts) >= 0, "a rank is impossible")
 
 
 def _check_convolutions(stage: Stage) -> None:
-    _require(
-        _within([position for position, _ in stage.convolved], 0, len(stage.events) + 1)
-        and _within([index for _, index in stage.convolved], 0, len(stage.convolutions)),
-        "an index points nowhere",
-    )
-    for each in stage.convolutions:
+    indices = [mark.convolution for _, mark in stage.marked(Convolved)]
+    _require(_within(indices, 0, len(stage.use.convolutions)), "an index points nowhere")
+    for each in stage.use.convolutions:
         _check_shapes(each)
 
 
@@ -177,14 +110,14 @@ def _check_shapes(it: Convolution) -> None:
 
 
 def _check_pool(stage: Stage) -> None:
-    pieces = [piece for packed in stage.packed for piece in packed.pieces]
+    pieces = [piece for packed in stage.use.packed for piece in packed.pieces]
     _require(
         _within([piece.site for piece in pieces], 0, len(stage.sites))
         and _within([piece.tensor for piece in pieces], -1, len(stage.tensors)),
         "an index points nowhere",
     )
     _require(all(piece.bytes >= 0 for piece in pieces), "a size is negative")
-    names = {framework.name for framework in stage.imported}
+    names = {framework.name for framework in stage.setup.imported}
     _require(names <= {"tensorflow", "jax"}, "a framework is unknown")
     if pool := stage.allocator.bfc:
         sizes = pool.fixed_bytes, pool.limit_bytes, pool.free_bytes

@@ -10,14 +10,23 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from ...remedies.torch.calls import Arguments, Forward, Keywords, around_modules
-from ...remedies.torch.recomputing.repeatable import Conditions, UnrepeatableError
-from ...remedies.torch.recomputing.second_call import is_copied, own_tensors, rebuilt
-from ...remedies.torch.saving import Saved, Saving
-from ...runtime.session import Session
-from ...values.torch import kernels
-from ...values.torch.under_plan.repeating import is_repeatable
-from ...values.torch.under_plan.virtual_transfers import VirtualCard
+from ..protocol.records.op_trace import (
+    ChangedInPlace,
+    FlopsDone,
+    ModuleEntered,
+    ModuleExited,
+    SaveUsed,
+    TensorSaved,
+    WeightsUsed,
+)
+from .remedies.torch.calls import Arguments, Forward, Keywords, around_modules
+from .remedies.torch.recomputing.repeatable import Conditions, UnrepeatableError
+from .remedies.torch.recomputing.second_call import is_copied, own_tensors, rebuilt
+from .remedies.torch.saving import Saved, Saving
+from .runtime.session import Session
+from .values.torch import kernels
+from .values.torch.under_plan.repeating import is_repeatable
+from .values.torch.under_plan.virtual_transfers import VirtualCardAccess
 
 
 class FlopCounter:
@@ -35,10 +44,10 @@ class FlopCounter:
     def _count(self, kernel: Any, arguments: Arguments, keywords: Keywords, result: Any) -> None:
         if kernel.name in self._counted and kernel.key is torch._C.DispatchKey.CUDA:
             flops = flop_registry[kernel.overload.overloadpacket](*arguments, out_val=result)
-            self._session.write("study", "flops", flops, arguments[0].element_size() < 4)
+            self._session.write(FlopsDone(flops, arguments[0].element_size() < 4))
 
 
-class _Noted(Saved):
+class _TracedSave(Saved):
     __slots__ = ("_number", "_session")
 
     def __init__(self, tensor: Any, session: Session, number: int) -> None:
@@ -46,18 +55,18 @@ class _Noted(Saved):
         self._session, self._number = session, number
 
     def unpack(self) -> Any:
-        self._session.write("study", "use", self._number)
+        self._session.write(SaveUsed(self._number))
         return super().unpack()
 
 
-class _Place(threading.local):
+class _OpenCall(threading.local):
     call = -1
 
 
 class SaveTracer:
-    def __init__(self, session: Session, card: VirtualCard) -> None:
+    def __init__(self, session: Session, card: VirtualCardAccess) -> None:
         self._session, self._card = session, card
-        self._numbers, self._place = itertools.count(), _Place()
+        self._numbers, self._place = itertools.count(), _OpenCall()
         self._unrepeatable = 0
         self._restorable: set[int] = set()
         self._written: dict[Any, list[int]] = {}
@@ -80,8 +89,8 @@ class SaveTracer:
 
     def _keep(self, tensor: Any) -> Saved:
         number = next(self._numbers)
-        self._session.write("study", "save", number, self._address(tensor))
-        return _Noted(tensor, self._session, number)
+        self._session.write(TensorSaved(number, self._address(tensor)))
+        return _TracedSave(tensor, self._session, number)
 
     def _call(
         self, name: str, forward: Forward, module: Any, arguments: Arguments, keywords: Keywords
@@ -94,14 +103,14 @@ class SaveTracer:
         with suppress(UnrepeatableError):
             conditions = Conditions(self._card, module, arguments, keywords)
             inputs = self._addresses((arguments, keywords))
-        doubts = self._doubts()
+        unrepeatable = self._unrepeatable_kernels()
         self._restorable.update(map(self._address, filter(is_copied, own_tensors(module))))
         number, outer, output = next(self._numbers), self._place.call, None
-        self._session.write("study", "enter", number, outer, name, inputs)
+        self._session.write(ModuleEntered(number, outer, name, inputs))
         large = [tensor for tensor in own_tensors(module) if not is_copied(tensor)]
         weights = list(map(self._address, [*module._parameters.values(), *large]))
         if weights:
-            self._session.write("study", "weights", weights)
+            self._session.write(WeightsUsed(weights))
         self._place.call = number
         try:
             output = forward(module, *arguments, **keywords)
@@ -109,11 +118,13 @@ class SaveTracer:
             self._place.call, outputs = outer, []
             with suppress(UnrepeatableError):  # a cache among the arguments holds outputs too
                 outputs = self._addresses((output, arguments, keywords))
-            is_known = any(inputs) and self._doubts() == doubts and conditions.held()
-            self._session.write("study", "exit", number, outputs, is_known)
+            is_known = (
+                any(inputs) and self._unrepeatable_kernels() == unrepeatable and conditions.held()
+            )
+            self._session.write(ModuleExited(number, outputs, is_known))
         return output
 
-    def _doubts(self) -> int:
+    def _unrepeatable_kernels(self) -> int:
         """The kernels so far that are not known to do the same a second time."""
         return self._unrepeatable + self._card.checker.foreign_launches.value
 
@@ -128,4 +139,4 @@ class SaveTracer:
         if self._written[kernel]:
             changed = [arguments[i] for i in self._written[kernel] if i < len(arguments)]
             addresses = set(self._addresses([changed, keywords.get("out")])) - self._restorable
-            self._session.write("study", "write", list(addresses))
+            self._session.write(ChangedInPlace(list(addresses)))

@@ -1,0 +1,65 @@
+"""What follows from a run's observations before any figure does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from willfit.formats.capture import Note, Run, Stage
+
+_NEGLIGIBLE = 0.001  # of the largest request
+
+
+def interpreted(run: Run) -> Run:
+    """A copy, which a second call leaves as it is."""
+    stages = list(map(_with_plain_computation, run.stages))
+    return replace(run, stages=[_with_unlike_ranks(stage, stages) for stage in stages])
+
+
+def _with_plain_computation(stage: Stage) -> Stage:
+    """A stage that runs no model is not loading throughout: all but its uploads is its work."""
+    were_uploads_seen = stage.python and stage.use.held  # a snapshot shows none
+    has_model = any(site.phase in ("forward", "backward", "evaluation") for site in stage.sites)
+    if has_model or not were_uploads_seen:
+        return stage
+    rows, sites = stage.allocations, list(stage.sites)
+    loaded = {site for site, kind in zip(rows.site, rows.seen_as, strict=True) if kind}
+    for index, site in enumerate(sites):
+        if site.phase == "load" and not site.kind and index not in loaded:
+            sites[index] = replace(site, phase="evaluation")
+    return replace(stage, sites=sites)
+
+
+def _with_unlike_ranks(stage: Stage, stages: list[Stage]) -> Stage:
+    """Where only ranks 0 and 1 were run, notes a sign that the others are not like rank 1."""
+    if not stage.rank or stage.rank.running == stage.rank.world or stage.is_aside:
+        return stage
+    peers = [each for each in stages if each.is_peer_of(stage)]
+    if stage.rank.number:
+        by_source = [f"{note.detail} tells them apart" for note in stage.noted("tests-rank")]
+        reasons = [*_by_memory(stage, peers), *by_source]
+    else:
+        is_alone = not any(each.rank and each.rank.number for each in peers)
+        reasons = ["rank 1 never imported PyTorch"] * (is_alone and stage.exit_code == 0)
+    if not reasons or stage.noted("unlike"):
+        return stage
+    return replace(stage, notes=[*stage.notes, Note("unlike", detail=reasons[0])])
+
+
+def _by_memory(stage: Stage, peers: list[Stage]) -> Iterator[str]:
+    assert stage.rank
+    varies = any(data.varies for each in peers for data in each.covering.datasets)
+    if varies or any(each.noted("varied-shapes") for each in peers):
+        yield "their batches vary in shape"
+    first = {size for each in peers if each.rank and not each.rank.number for size in _sizes(each)}
+    own = _sizes(stage)
+    has_ended = all(each.exit_code == 0 and not each.stopped for each in peers)
+    if has_ended and max(own - first, default=0) > _NEGLIGIBLE * max(own, default=0):
+        yield "rank 1 works on tensors of other sizes than rank 0"
+    own_gpus = {each.gpu for each in peers if not each.is_aside}
+    if stage.rank.on_machine > stage.rank.running and {each.gpu for each in peers} > own_gpus:
+        yield "they use each other's GPUs"
+
+
+def _sizes(stage: Stage) -> set[int]:
+    rows = stage.allocations
+    at_work = [site.phase not in ("load", "save") for site in stage.sites]
+    return {size for size, site in zip(rows.requested, rows.site, strict=True) if at_work[site]}

@@ -1,0 +1,53 @@
+"""The fixed words that records and captures use. Saved captures hold them, so none may go."""
+
+from .literal import Literal
+
+Phase = Literal["load", "forward", "backward", "optimizer", "evaluation", "save"]
+MaybePhase = Literal["", Phase]
+PoolOwner = Literal["tensorflow", "jax"]
+ConvolutionPass = Literal["output", "input-gradient", "weight-gradient"]
+HeldBackKind = Literal["upload", "tracker", "request", "answer", "refused"]
+
+# Why the probe ended a process.
+RankStop = Literal["stuck", "unlike"]  # each comes with a note of the same kind
+StopReason = Literal["outgrown", "steps", "size", "strayed", RankStop]
+
+# What a job did that bears on how far the figures can be trusted. Any other kind is a gap.
+NoteKind = Literal[
+    # Values that were made up
+    "read",  # the script read one
+    "unknown-shape",  # it read one that may be a size
+    "waits",  # a loop waits for one,
+    "wait",  # and was ended with its memory steady,
+    "growing-wait",  # or while that still grew
+    "left-loop",  # one ended a loop
+    "missed-branch",  # one decided against a branch of a graph
+    "patience",  # an early stopper was disarmed,
+    "stops-early",  # or could not be
+    # What the script does
+    "eval-with-grad",
+    "has-optimizer",
+    "keeps",  # this line keeps tensors from step to step
+    "no-input",
+    "reads-size",  # of the card
+    "two-frameworks",
+    "unsupported-card",
+    # Covering the job
+    "forced",  # a branch was run out of turn
+    "strayed",  # skipping upset this line
+    "unreached-branch",  # of a graph
+    "unwatched",  # the job has a trace function of its own
+    "varied-shapes",
+    # Ranks
+    "shared-gpu",
+    "stuck",
+    "tests-rank",  # this line may treat an absent rank otherwise than those that ran
+    "too-few-gpus",
+    "unlike",  # the rank could not go on without the absent ones
+    # willfit's own limits
+    "no-addresses",
+    "probe-error",
+    "snapshot",  # the stage was read from one
+    "unknown",  # a record or a field that this release cannot read
+    "unsupported",  # a CUDA call
+]

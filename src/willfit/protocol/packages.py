@@ -1,0 +1,29 @@
+"""Whose code a file is: the user's, the program's that they installed, or a framework's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+FRAMEWORK_PACKAGES = (
+    *("torch", "tensorflow", "jax"),
+    *("tensorflow_core", "tensorflow_estimator", "keras", "tf_keras", "flax", "optax"),
+)
+_LAUNCHERS = ("absl", "click", "fire", "hydra", "typer")
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+
+
+def installed_package(file: str) -> str:
+    """Empty if it belongs to none."""
+    installed = _INSTALLED.match(file)
+    return installed[1] if installed else ""
+
+
+def may_be_program(package: str) -> bool:
+    return package not in FRAMEWORK_PACKAGES and package not in _LAUNCHERS
+
+
+def program_among(packages: Iterable[str]) -> str:
+    """Of a stack's, innermost first: "" for the user's own code, or else the program they ran."""
+    others = list(filter(may_be_program, packages))
+    return "" if "" in others or not others else others[-1]
