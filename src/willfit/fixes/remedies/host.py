@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-_DRIVER = Path(__file__).parents[1] / "probe" / "remedies" / "driver.py"
+_DRIVER = Path(__file__).parents[2] / "probe" / "remedies" / "driver.py"
 _DRIVER_SECONDS = 60  # without persistence mode, a driver can take half of that to start
 _PINNED_SHARE = 0.5
 
