@@ -1,4 +1,4 @@
-/* What the parts of the cuDNN stand-in share. docs/evidence.md has the source of each size. */
+/* What the parts of the cuDNN stand-in share. docs/evidence.md compares its sizes. */
 #pragma once
 #include "virtual.h"
 

@@ -1,5 +1,5 @@
-/* How much workspace libcusolver asks for. The real sizes are private, so these are estimates
-   (docs/reference/cuda.md). The caller allocates the estimate, and the range allows for twice as much. */
+/* How much workspace libcusolver asks for. The real sizes are private, so these are estimates.
+   The caller allocates the estimate, and the range allows for twice as much. */
 #include "virtual.h"
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* libcusparse. Its buffers' sizes are private, so these are estimates (docs/reference/cuda.md). The caller
+/* libcusparse. Its buffers' sizes are private, so these are estimates. The caller
    allocates the estimate, and the range allows for twice as much. */
 #include "virtual.h"
 
