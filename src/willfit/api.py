@@ -81,16 +81,16 @@ def check(
     """
     if steps is not None and steps < 1:
         raise UsageError("--steps must be at least 1.")
+    options = _options(timeout, offline, allow_host, allow_read)
+    options = _judged_with(options, gpus, ranks, in_use, hard, no_skip, accept)
     folders = tuple(map(os.fspath, _listed(allow_write)))
-    protection = _protection(offline, allow_host, allow_read)
-    protection = replace(protection, unprotected=unprotected, allow_write=folders)
-    options = Options(
-        bytes_of(in_use), hard, steps, timeout, protection, not no_skip, on_output, on_progress
+    protection = replace(options.protection, unprotected=unprotected, allow_write=folders)
+    options = replace(
+        options, protection=protection, steps=steps, on_output=on_output, on_progress=on_progress
     )
-    options = _on_several(replace(options, accepted=parse_accepted(_listed(accept))), gpus, ranks)
     if plan is not None and gpus > 1:
         raise UsageError("A plan's remedies are for one GPU. Leave out --plan or --gpus.")
-    words = _words(command, options)
+    words = _words(command)
     if save is not None:
         require_writable(save)
     if plan is not None:
@@ -152,14 +152,14 @@ def fix(
 
     The arguments are the options of `willfit fix`. No file changes without `apply`.
     """
-    from willfit.fixes.fix import Request, find_fixes
+    from willfit.fixes.fix import find_fixes
+    from willfit.fixes.request import FixRequest
 
     if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
         raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS}.")
-    protection = _protection(offline, allow_host, allow_read)
-    options = Options(bytes_of(in_use), hard, None, timeout, protection, not no_skip)
-    options = _on_several(replace(options, accepted=parse_accepted(_listed(accept))), gpus, ranks)
-    words = _words(command, options)
+    options = _options(timeout, offline, allow_host, allow_read)
+    options = _judged_with(options, gpus, ranks, in_use, hard, no_skip, accept)
+    words = _words(command)
     wishes = parse_wishes(_listed(vary))
     named_remedies(_listed(remedy))
     if remedy and gpus > 1:
@@ -168,8 +168,18 @@ def fix(
         require_writable(save)
 
     def search(cards: list[CardSpec], options: Options) -> Fixes:
-        request = Request(words, cards, options, wishes, _listed(keep), jobs, apply, on_progress)
-        request = replace(request, remedies=_listed(remedy), save=os.fspath(save or ""))
+        request = FixRequest(
+            command=words,
+            cards=cards,
+            options=options,
+            wishes=wishes,
+            keep=_listed(keep),
+            jobs=jobs,
+            applies=apply,
+            on_progress=on_progress,
+            remedies=_listed(remedy),
+            save=os.fspath(save or ""),
+        )
         return public_fixes(find_fixes(request))
 
     return on_cards(gpu, memory, in_use, options, search)
@@ -195,8 +205,8 @@ def run(
     from willfit.public.ran import public_ran
     from willfit.running.job import Job, run_job
 
-    options = Options(0, False, None, timeout, _protection(offline, allow_host, allow_read))
-    words = _words(command, options)
+    options = _options(timeout, offline, allow_host, allow_read)
+    words = _words(command)
     require_command(words)
     if plan is not None and remedy:
         raise UsageError("A plan has its own remedies. Give --remedy to the `fix` that makes it.")
@@ -223,28 +233,47 @@ def calibrate(
     return calibrate_card(os.fspath(python or ""), on_message or (lambda text: None))
 
 
-def _on_several(options: Options, gpus: int, ranks: Ranks) -> Options:
-    if type(gpus) is not int or not 1 <= gpus <= _MOST_GPUS:
-        raise UsageError(f"--gpus takes how many cards there are, from 1 to {_MOST_GPUS:,}.")
-    if ranks not in get_args(Ranks):
-        raise UsageError(f"--ranks must be one of {', '.join(get_args(Ranks))}.")
-    return replace(options, gpus=gpus, ranks=ranks)
-
-
-def _words(command: Sequence[str | os.PathLike[str]], options: Options) -> list[str]:
-    if isinstance(command, str):
-        raise UsageError('Give the command as a list, such as ["python", "train.py"].')
-    if math.isnan(options.timeout) or options.timeout <= 0:
+def _options(timeout: float, offline: bool, hosts: Sequence[str], reads: Sequence[str]) -> Options:
+    """Those of every verb that makes dry runs."""
+    if math.isnan(timeout) or timeout <= 0:
         raise UsageError("--timeout must be a positive number of seconds.")
-    return [os.fspath(word) for word in command]
-
-
-def _protection(offline: bool, hosts: Sequence[str], reads: Sequence[str]) -> Protection:
-    return Protection(
+    protection = Protection(
         offline=offline,
         allow_hosts=tuple(parse_place(text, "--allow-host") for text in _listed(hosts)),
         allow_reads=tuple(parse_place(text, "--allow-read") for text in _listed(reads)),
     )
+    return Options(in_use=0, hard=False, steps=None, timeout=timeout, protection=protection)
+
+
+def _judged_with(
+    options: Options,
+    gpus: int,
+    ranks: Ranks,
+    in_use: Size | None,
+    hard: bool,
+    no_skip: bool,
+    accept: Sequence[str],
+) -> Options:
+    """Adds those that `check` and `fix` share."""
+    if type(gpus) is not int or not 1 <= gpus <= _MOST_GPUS:
+        raise UsageError(f"--gpus takes how many cards there are, from 1 to {_MOST_GPUS:,}.")
+    if ranks not in get_args(Ranks):
+        raise UsageError(f"--ranks must be one of {', '.join(get_args(Ranks))}.")
+    return replace(
+        options,
+        gpus=gpus,
+        ranks=ranks,
+        in_use=bytes_of(in_use),
+        hard=hard,
+        skips=not no_skip,
+        accepted=parse_accepted(_listed(accept)),
+    )
+
+
+def _words(command: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(command, str):
+        raise UsageError('Give the command as a list, such as ["python", "train.py"].')
+    return [os.fspath(word) for word in command]
 
 
 def _listed(values: Sequence[Any]) -> Sequence[Any]:

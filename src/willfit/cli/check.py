@@ -1,18 +1,16 @@
 """willfit check"""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from willfit import api
 from willfit.cli.job_options import job_options, plan_option
-from willfit.cli.shared import html_option, json_option, make_console, require_outputs
-from willfit.cli.verdicts import conclude
+from willfit.cli.shared import html_option, json_option
+from willfit.cli.status import status_line
+from willfit.cli.verdicts import conclude, job_outputs
 from willfit.launch import Progress
-from willfit.reports.text import plain
 from willfit.units import size_text
 
 
@@ -51,9 +49,8 @@ def check(
 
     Exit codes: 0 fits, 1 does not fit, 2 wrong usage, 3 could not tell, 4 tight.
     """
-    outputs = {"--json": json_file, "--html": html_file, "-o": options["save"]}
-    require_outputs(outputs)
-    with _progress_line(wanted=not verbose) as on_progress:
+    outputs = job_outputs(json_file, html_file, options["save"])
+    with status_line(_describe, wanted=not verbose) as on_progress:
         on_output = pass_through if verbose else None
         result = api.check(command, **options, on_output=on_output, on_progress=on_progress)
     conclude(result, outputs, verbose)
@@ -64,21 +61,8 @@ def pass_through(text: str) -> None:
     sys.stderr.flush()
 
 
-@contextmanager
-def _progress_line(wanted: bool) -> Iterator[Callable[[Progress], None] | None]:
-    console = make_console(stderr=True)
-    if not wanted or not console.is_terminal:
-        yield None
-        return
-    with console.status("starting") as status:
-
-        def show(progress: Progress) -> None:
-            parts = [f"{progress.seconds:.0f} s", progress.card, progress.stage or "starting"]
-            if progress.reserved_bytes:
-                parts += [
-                    f"step {progress.step:,}",
-                    f"{size_text(progress.reserved_bytes)} reserved",
-                ]
-            status.update(plain(" · ".join(parts)))
-
-        yield show
+def _describe(progress: Progress) -> str:
+    parts = [f"{progress.seconds:.0f} s", progress.card, progress.stage or "starting"]
+    if progress.reserved_bytes:
+        parts += [f"step {progress.step:,}", f"{size_text(progress.reserved_bytes)} reserved"]
+    return " · ".join(parts)

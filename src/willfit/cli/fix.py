@@ -1,20 +1,18 @@
 """willfit fix"""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from willfit import api
 from willfit.cli.job_options import job_options, remedy_option
-from willfit.cli.shared import html_option, json_option, make_console, require_outputs
-from willfit.cli.verdicts import write_reports
+from willfit.cli.shared import html_option, json_option, make_console
+from willfit.cli.status import status_line
+from willfit.cli.verdicts import job_outputs, write_reports
 from willfit.fixes.result import FixProgress
 from willfit.reports.fixes import print_fixes
 from willfit.reports.json_report import fixes_json
-from willfit.reports.text import plain
 from willfit.units import counted
 
 
@@ -57,10 +55,8 @@ def fix(
 
     Exit codes: 0 it fits or a plan does, 1 none does, 2 wrong usage, 3 could not tell.
     """
-    outputs = {"--json": json_file, "--html": html_file}
-    outputs["-o"] = options["save"]
-    require_outputs(outputs)
-    with _progress_lines() as on_progress:
+    outputs = job_outputs(json_file, html_file, options["save"])
+    with status_line(_describe) as on_progress:
         fixes = api.fix(command, **options, on_progress=on_progress)
     try:
         print_fixes(fixes, make_console(stderr="-" in outputs.values()), verbose)
@@ -71,18 +67,8 @@ def fix(
     sys.exit(fixes.exit_code)
 
 
-@contextmanager
-def _progress_lines() -> Iterator[Callable[[FixProgress], None] | None]:
-    console = make_console(stderr=True)
-    if not console.is_terminal:
-        yield None
-        return
-    with console.status("starting") as status:
-
-        def show(progress: FixProgress) -> None:
-            done = counted(progress.trials, "trial")
-            lines = [f"{progress.seconds:.0f} s · {done} · trying {progress.trying}"]
-            lines += [f"fits: {'; '.join(plan.changes)}" for plan in progress.plans]
-            status.update(plain("\n".join(lines)))
-
-        yield show
+def _describe(progress: FixProgress) -> str:
+    done = counted(progress.trials, "trial")
+    lines = [f"{progress.seconds:.0f} s · {done} · trying {progress.trying}"]
+    lines += [f"fits: {'; '.join(plan.changes)}" for plan in progress.plans]
+    return "\n".join(lines)

@@ -14,8 +14,7 @@ import click
 from willfit import api
 from willfit.analysis.result import Remark
 from willfit.cli.check import check, pass_through
-from willfit.cli.shared import require_outputs
-from willfit.cli.verdicts import write_reports
+from willfit.cli.verdicts import job_outputs, write_reports
 from willfit.errors import UsageError, needing_temporary_room
 from willfit.public.results import Result
 from willfit.reports.json_report import json_report
@@ -60,10 +59,9 @@ def _options(line: str) -> dict[str, Any]:
 def _check_cell(
     cell: str, json_file: str | None, html_file: str | None, verbose: bool, **options: Any
 ) -> Result:
-    outputs = {"--json": json_file, "--html": html_file, "-o": options["save"]}
+    outputs = job_outputs(json_file, html_file, options["save"])
     if "-" in outputs.values():
         raise UsageError("A notebook has no standard output to write a report to. Name a file.")
-    require_outputs(outputs)
     source = f"# {CELL_MAGIC}\n{cell}"  # so that lines have the numbers that the notebook shows
     _require_python(source)
     # A cell imports from the notebook's folder, and from any that the notebook has added.

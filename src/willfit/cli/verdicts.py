@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from willfit.cli.shared import make_console
+from willfit.cli.shared import make_console, require_outputs
 from willfit.formats.secrets import HIDDEN
 from willfit.public.results import Comparison, Result
 from willfit.reports.comparison import print_comparison
@@ -14,6 +14,13 @@ from willfit.reports.wording import next_command
 from willfit.saving import write_output
 
 Outputs = dict[str, str | None]
+
+
+def job_outputs(json_file: str | None, html_file: str | None, save: str | None) -> Outputs:
+    """Those of a verb that runs a job, refused before it starts if they cannot be written."""
+    outputs = {"--json": json_file, "--html": html_file, "-o": save}
+    require_outputs(outputs)
+    return outputs
 
 
 def conclude(result: Result, outputs: Outputs, verbose: bool) -> NoReturn:
