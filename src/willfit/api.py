@@ -36,7 +36,7 @@ from willfit.public.results import (
 )
 from willfit.running.placing import on_cards, on_free_card
 from willfit.sandbox import Protection
-from willfit.sandbox.network.rules import parse_place
+from willfit.sandbox.network.rules import parse_endpoint
 from willfit.saving import require_writable, write_output
 from willfit.snapshots import is_pickle
 from willfit.snapshots.reading import load_snapshot
@@ -203,7 +203,7 @@ def run(
     The arguments are the options of `willfit run`. The job has this process's standard streams.
     """
     from willfit.public.ran import public_ran
-    from willfit.running.job import Job, run_job
+    from willfit.running.job import RealJob, run_job
 
     options = _options(timeout, offline, allow_host, allow_read)
     words = _words(command)
@@ -216,7 +216,7 @@ def run(
     asked, tell = named_remedies(_listed(remedy)), on_message or (lambda text: None)
 
     def start(cards: list[CardSpec], options: Options) -> "Ran":
-        job = Job(words, cards[0], options, saved, asked, os.fspath(save or ""), tell)
+        job = RealJob(words, cards[0], options, saved, asked, os.fspath(save or ""), tell)
         return public_ran(run_job(job))
 
     return on_free_card(memory, saved, options, start, tell)
@@ -239,8 +239,8 @@ def _options(timeout: float, offline: bool, hosts: Sequence[str], reads: Sequenc
         raise UsageError("--timeout must be a positive number of seconds.")
     protection = Protection(
         offline=offline,
-        allow_hosts=tuple(parse_place(text, "--allow-host") for text in _listed(hosts)),
-        allow_reads=tuple(parse_place(text, "--allow-read") for text in _listed(reads)),
+        allow_hosts=tuple(parse_endpoint(text, "--allow-host") for text in _listed(hosts)),
+        allow_reads=tuple(parse_endpoint(text, "--allow-read") for text in _listed(reads)),
     )
     return Options(in_use=0, hard=False, steps=None, timeout=timeout, protection=protection)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from willfit.cards import catalogue, find_card, generic_card, search_cards
 from willfit.cards.estimate import estimate_capacity, estimate_context
-from willfit.cards.table import Entry, entries
+from willfit.cards.table import CatalogueEntry, entries
 from willfit.errors import UsageError
 
 MIB = 1 << 20
@@ -150,7 +150,7 @@ def test_every_card_finds_itself(separator: str) -> None:
 
 @seeded
 @given(st.sampled_from(entries()), st.sampled_from(["", "NVIDIA ", "Nvidia GeForce "]), st.data())
-def test_respellings(entry: Entry, brand: str, data: st.DataObject) -> None:
+def test_respellings(entry: CatalogueEntry, brand: str, data: st.DataObject) -> None:
     words = re.findall(r"\d+|[A-Za-z]+", brand + entry.card.name)
     cases = st.sampled_from([str.lower, str.upper, str.title])
     separators = st.sampled_from(["", " ", "  ", "-", "_"])
@@ -160,7 +160,7 @@ def test_respellings(entry: Entry, brand: str, data: st.DataObject) -> None:
 
 @seeded
 @given(st.sampled_from(entries()), st.integers(1, 99))
-def test_a_stated_size_is_never_ignored(entry: Entry, size: int) -> None:
+def test_a_stated_size_is_never_ignored(entry: CatalogueEntry, size: int) -> None:
     model = re.sub(r" \d+ GB$", "", entry.card.name)
     assert find_card(f"{model} {entry.nominal_gb}GB") == entry.card
     try:

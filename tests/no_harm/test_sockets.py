@@ -11,7 +11,7 @@ from conftest import ROOT, cli, kinds, one_line
 from mock_server import Trap
 
 import willfit
-from willfit.sandbox.network.rules import Place, parse_place
+from willfit.sandbox.network.rules import Endpoint, parse_endpoint
 
 PYTHON = sys.executable
 
@@ -341,16 +341,16 @@ def test_the_report_lists_a_refusal_with_its_flag_and_it_can_be_accepted(write):
 
 def test_hosts_are_read_in_every_form():
     forms = {
-        "DB.example.": Place("db.example"),
-        "db:5432": Place("db", 5432),
-        "postgresql://me:secret@db:5432/name": Place("db", 5432),
-        "::1": Place("::1"),
-        "[0::1]:80": Place("::1", 80),
-        "/none/../socket": Place("/socket"),
-        "@abstract": Place("@abstract"),
+        "DB.example.": Endpoint("db.example"),
+        "db:5432": Endpoint("db", 5432),
+        "postgresql://me:secret@db:5432/name": Endpoint("db", 5432),
+        "::1": Endpoint("::1"),
+        "[0::1]:80": Endpoint("::1", 80),
+        "/none/../socket": Endpoint("/socket"),
+        "@abstract": Endpoint("@abstract"),
     }
     for text, place in forms.items():
-        assert parse_place(text, "") == place == parse_place(str(place), "")
+        assert parse_endpoint(text, "") == place == parse_endpoint(str(place), "")
     for text in "", "db:port", "db:70000", "db:0", "two words", "*.example", "x://me:secret@":
         with pytest.raises(willfit.UsageError, match="--allow-read takes") as error:
             willfit.check(["true"], gpu="T4", allow_read=[text])

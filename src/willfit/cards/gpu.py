@@ -24,12 +24,12 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Choice:
+class GpuSelection:
     visible: str | None  # CUDA_VISIBLE_DEVICES
     order: str  # CUDA_DEVICE_ORDER
 
     @classmethod
-    def exported(cls) -> "Choice":
+    def exported(cls) -> "GpuSelection":
         return cls(os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER", ""))
 
     def environment(self) -> dict[str, str]:

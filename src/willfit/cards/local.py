@@ -13,7 +13,7 @@ from pathlib import Path
 from willfit.cards import listing
 from willfit.cards.card import ESTIMATED, Card
 from willfit.cards.estimate import estimated_card, usable_bytes
-from willfit.cards.gpu import Choice, Gpu, UnreadableCardError
+from willfit.cards.gpu import Gpu, GpuSelection, UnreadableCardError
 from willfit.cards.names import find_variants
 from willfit.cards.sizes import GIB
 from willfit.cards.table import catalogue
@@ -27,11 +27,11 @@ class Machine:
 
     def __init__(self) -> None:
         self._listing = listing.list_gpus()
-        self._visible: dict[Choice, list[Gpu]] = {}
+        self._visible: dict[GpuSelection, list[Gpu]] = {}
 
-    def visible(self, choice: Choice | None = None) -> list[Gpu]:
+    def visible(self, choice: GpuSelection | None = None) -> list[Gpu]:
         """In CUDA's order. Without a choice, under the variables that willfit itself has."""
-        choice = choice or Choice.exported()
+        choice = choice or GpuSelection.exported()
         if choice not in self._visible:
             unclear_because = self._listing.unclear_because or self._why_order_is_unclear(choice)
             self._visible[choice] = (
@@ -39,7 +39,7 @@ class Machine:
             )
         return self._visible[choice]
 
-    def _why_order_is_unclear(self, choice: Choice) -> str:
+    def _why_order_is_unclear(self, choice: GpuSelection) -> str:
         """By default CUDA counts from the fastest card, and nvidia-smi by the bus."""
         is_mixed = len({(gpu.name, gpu.total_bytes) for gpu in self._listing.gpus}) > 1
         by_number = choice.visible is None or _NUMBER.match(choice.visible.strip())
@@ -47,7 +47,7 @@ class Machine:
             return "the cards differ and CUDA_DEVICE_ORDER is not PCI_BUS_ID"
         return ""
 
-    def _pick(self, choice: Choice) -> list[Gpu]:
+    def _pick(self, choice: GpuSelection) -> list[Gpu]:
         gpus, picked = self._listing.gpus, []
         if choice.visible is None:
             return gpus
@@ -61,7 +61,7 @@ class Machine:
             picked += meant
         return picked
 
-    def _ask_cuda(self, choice: Choice, unclear_because: str) -> list[Gpu]:
+    def _ask_cuda(self, choice: GpuSelection, unclear_because: str) -> list[Gpu]:
         listed = {gpu.uuid: gpu for gpu in self._listing.gpus}
         try:
             answer = subprocess.run(

@@ -6,7 +6,7 @@ from functools import cache
 
 from willfit.cards.card import Card
 from willfit.cards.spelling import Spelling, spell, squash, without_size
-from willfit.cards.table import Entry, catalogue, entries
+from willfit.cards.table import CatalogueEntry, catalogue, entries
 from willfit.errors import UsageError
 
 _MOST_SUGGESTIONS = 8
@@ -46,7 +46,7 @@ def find_card(text: str) -> Card:
     return meant[0]
 
 
-def find_variants(text: str) -> tuple[list[Entry], int | None]:
+def find_variants(text: str) -> tuple[list[CatalogueEntry], int | None]:
     """Every memory variant of the named model, and the size in GB that the name asks for."""
     typed = spell(text)
     known = [pair for pair in _spellings() if pair[0].laptop == typed.laptop]
@@ -76,7 +76,7 @@ def search_cards(text: str) -> list[Card]:
     ]
 
 
-def _has_word(entry: Entry, word: str) -> bool:
+def _has_word(entry: CatalogueEntry, word: str) -> bool:
     if re.fullmatch(r"\d{1,3}gi?b", word):
         return word.replace("i", "") == f"{entry.nominal_gb}gb"
     if word in ("mobile", "notebook"):
@@ -85,7 +85,7 @@ def _has_word(entry: Entry, word: str) -> bool:
 
 
 @cache
-def _spellings() -> tuple[tuple[Spelling, Entry], ...]:
+def _spellings() -> tuple[tuple[Spelling, CatalogueEntry], ...]:
     return tuple(
         (spell(name), entry)
         for entry in entries()

@@ -11,7 +11,7 @@ from willfit.cards.sizes import GIB, MIB
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
     """A card, with what is needed only to recognise it."""
 
     card: Card
@@ -20,7 +20,7 @@ class Entry:
 
 
 @cache
-def entries() -> tuple[Entry, ...]:
+def entries() -> tuple[CatalogueEntry, ...]:
     """Every row of the catalogue, in the order of `catalogue()`."""
     text = resources.files("willfit.cards").joinpath("catalogue.csv").read_text(encoding="utf-8")
     found = map(_entry, csv.DictReader(text.splitlines()))
@@ -33,7 +33,7 @@ def catalogue() -> tuple[Card, ...]:
     return tuple(entry.card for entry in entries())
 
 
-def _entry(row: dict[str, str]) -> Entry:
+def _entry(row: dict[str, str]) -> CatalogueEntry:
     major, minor = map(int, row["compute_capability"].split("."))
     multiprocessors = int(row["multiprocessors"])
     nominal_gb = int(row["nominal_gb"])
@@ -61,4 +61,4 @@ def _entry(row: dict[str, str]) -> Entry:
         architecture_source=row["architecture_source"],
         context_source=row["context_source"],
     )
-    return Entry(card, nominal_gb, tuple(filter(None, row["aliases"].split(";"))))
+    return CatalogueEntry(card, nominal_gb, tuple(filter(None, row["aliases"].split(";"))))

@@ -12,7 +12,7 @@ from willfit.fixes.result import (
     Plan,
     Point,
     SettingEffect,
-    Untried,
+    UntriedSetting,
 )
 from willfit.fixes.search.batches import largest_batch
 from willfit.fixes.search.fitting_changes import ChangeSearch
@@ -99,7 +99,9 @@ class PlanSearch:
         measured = dict(self._survey.in_order())
         effects = [self._effect(each) for each in measured.values() if each.trials or each.is_idle]
         untried = self._untried + [
-            Untried(setting.name, setting.where, self._why_untried(setting, measured.get(setting)))
+            UntriedSetting(
+                setting.name, setting.where, self._why_untried(setting, measured.get(setting))
+            )
             for setting in self._settings
             if setting not in measured
             or not (measured[setting].trials or measured[setting].is_idle)

@@ -26,7 +26,7 @@ class SettingEffect:
 
 
 @dataclass(frozen=True)
-class Untried:
+class UntriedSetting:
     name: str
     where: str
     why: str
@@ -76,7 +76,7 @@ class FixProgress:
 class Fixes:
     check: Result  # of the job as it is, on the card that fares worst
     settings: list[SettingEffect] = field(default_factory=list)
-    untried: list[Untried] = field(default_factory=list)
+    untried: list[UntriedSetting] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
     largest_batches: list[LargestBatch] = field(default_factory=list)
     applied: list[str] = field(default_factory=list)  # the files that --apply changed

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from willfit.logs.cleaning import Log, squeeze
 from willfit.logs.matching import Message, find_messages
-from willfit.logs.messages import KINDS, RANKS, WARNINGS
-from willfit.logs.messages.kind import Rank
-from willfit.logs.tracebacks import Frame, frames_of, last_exception, progress_before
+from willfit.logs.messages import KINDS, PRECEDENCES, WARNINGS
+from willfit.logs.messages.kind import Precedence
+from willfit.logs.tracebacks import TracebackFrame, frames_of, last_exception, progress_before
 
 _CAUGHT = re.compile(r"ranoutofmemorywithexception:.{0,40}$|(?:skipping|retrying)[^.]{0,60}$")
 _CARRIES_ON = re.compile(r"(?i)skipping (?:this |the )?batch|attempting to recover|retrying with")
@@ -45,7 +45,7 @@ class Incident:
     sizes: dict[str, int] = field(default_factory=dict)
     words: dict[str, str] = field(default_factory=dict)
     others: set[str] = field(default_factory=set)  # the kinds of the log's other messages
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[TracebackFrame] = field(default_factory=list)
     progress: tuple[int, int | None] | None = None
 
 
@@ -60,7 +60,7 @@ def find_incident(log: Log) -> Incident:
     kinds = {message.kind for message in messages}
     root = _root(log, messages)
     exception = last_exception(log, root.line if root else -1)
-    if root is None or (exception and RANKS[root.kind] >= Rank.WARNING):
+    if root is None or (exception and PRECEDENCES[root.kind] >= Precedence.WARNING):
         return _unfamiliar(log, exception, kinds)
     frames, first_line = frames_of(log, root.line)
     survivable = root.kind in WARNINGS or _was_caught(log, root)
@@ -104,13 +104,13 @@ def _root(log: Log, messages: list[Message]) -> Message | None:
     shaped = [_tensor_bytes(message.words) for message in messages if message.kind == "tensor"]
 
     def weight(message: Message) -> tuple[int, bool, int, int]:
-        rank = Rank.CAUGHT if _was_caught(log, message) else RANKS[message.kind]
+        precedence = Precedence.CAUGHT if _was_caught(log, message) else PRECEDENCES[message.kind]
         if message.kind == "allocator" and not message.sizes:  # perhaps only a person's words
-            rank = Rank.DRIVER
+            precedence = Precedence.DRIVER
         raised = bool(shaped) and _alike(message.sizes.get("requested"), shaped[-1])
-        return -rank, raised, min(len(message.sizes), 5), message.position
+        return -precedence, raised, min(len(message.sizes), 5), message.position
 
-    return max((m for m in messages if m.kind in RANKS), key=weight, default=None)
+    return max((m for m in messages if m.kind in PRECEDENCES), key=weight, default=None)
 
 
 def _was_caught(log: Log, message: Message) -> bool:

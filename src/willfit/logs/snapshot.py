@@ -11,7 +11,7 @@ from willfit.formats.capture import Stage
 from willfit.logs.describing import describe
 from willfit.logs.explanation import Explanation
 from willfit.logs.incident import Incident
-from willfit.logs.tracebacks import Frame
+from willfit.logs.tracebacks import TracebackFrame
 from willfit.snapshots.reading import load_trace, stage_of
 from willfit.units import size_text
 
@@ -51,9 +51,9 @@ def explain_snapshot(file: BinaryIO, name: str) -> Explanation:
     )
 
 
-def _frames(stage: Stage, position: int) -> list[Frame]:
+def _frames(stage: Stage, position: int) -> list[TracebackFrame]:
     frames = (stage.frames[index] for index in reversed(site_at(stage, position).frames))
-    return [Frame(f.file, f.line, f.function) for f in frames if f.package != "willfit"]
+    return [TracebackFrame(f.file, f.line, f.function) for f in frames if f.package != "willfit"]
 
 
 def _holders(usage: Usage, position: int) -> list[str]:

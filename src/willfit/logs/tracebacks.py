@@ -32,7 +32,7 @@ _LONGEST_GAP = 40  # lines between frames, or between the last one and the messa
 _LONGEST_LINE = 600
 
 
-class Frame(NamedTuple):
+class TracebackFrame(NamedTuple):
     file: str
     line: int | None
     function: str
@@ -49,7 +49,7 @@ class Frame(NamedTuple):
         return next(filter(None, reversed(library)), "<python>") if library else ""
 
 
-def frames_of(log: Log, message_line: int) -> tuple[list[Frame], int]:
+def frames_of(log: Log, message_line: int) -> tuple[list[TracebackFrame], int]:
     """The traceback above a message, or else below it, outermost first; and its first line."""
     above = range(message_line - 1, max(-1, message_line - _LONGEST_TRACEBACK), -1)
     found = list(_walk(log, above, message_line))[::-1]
@@ -59,7 +59,7 @@ def frames_of(log: Log, message_line: int) -> tuple[list[Frame], int]:
     return [frame for _, frame in found], min([message_line, *(line for line, _ in found)])
 
 
-def _walk(log: Log, lines: range, message_line: int) -> Iterator[tuple[int, Frame]]:
+def _walk(log: Log, lines: range, message_line: int) -> Iterator[tuple[int, TracebackFrame]]:
     gap, is_inside = 0, False
     for index in lines:
         if log.speakers[index] not in (log.speakers[message_line], ""):
@@ -76,7 +76,7 @@ def _walk(log: Log, lines: range, message_line: int) -> Iterator[tuple[int, Fram
             return
 
 
-def _frame_at(log: Log, index: int) -> Frame | None:
+def _frame_at(log: Log, index: int) -> TracebackFrame | None:
     line = log.lines[index][:_LONGEST_LINE]
     if not any(hint in line for hint in _FRAME_HINTS):
         return None
@@ -96,10 +96,10 @@ def _frame_at(log: Log, index: int) -> Frame | None:
         if arrow and number in ("", arrow[1]):
             number, code = arrow[1], arrow[2]
     file = re.sub(r"\\+", "/", match["file"])
-    return Frame(file, int(number) if number else None, function or "", code)
+    return TracebackFrame(file, int(number) if number else None, function or "", code)
 
 
-def users_frame(frames: Sequence[Frame]) -> Frame | None:
+def users_frame(frames: Sequence[TracebackFrame]) -> TracebackFrame | None:
     """The innermost frame of the user's own code, or else of the installed program they ran."""
     frames = [frame for frame in frames if "/bin/" not in frame.file]
     own = [frame for frame in frames if not frame.package]
@@ -107,7 +107,7 @@ def users_frame(frames: Sequence[Frame]) -> Frame | None:
     return next(reversed(own or installed), None)
 
 
-def phase_of(frames: Sequence[Frame]) -> str | None:
+def phase_of(frames: Sequence[TracebackFrame]) -> str | None:
     functions = {frame.function for frame in frames}
     words = {word for function in functions for word in function.lower().split("_")}
     innermost = frames[-1].file if frames else ""

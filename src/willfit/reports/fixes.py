@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from willfit.fixes.result import Fixes, LargestBatch, Plan, SettingEffect, Untried
+from willfit.fixes.result import Fixes, LargestBatch, Plan, SettingEffect, UntriedSetting
 from willfit.reports.layout import grid, print_block
 from willfit.reports.terminal import STYLES, print_report
 from willfit.reports.text import plain
@@ -134,7 +134,7 @@ def _blocks(fixes: Fixes, verbose: bool) -> Iterator[RenderableType]:
         [each.name for each in fixes.settings] + [each.name for each in fixes.untried]
     )
 
-    def name(each: SettingEffect | Untried) -> str:
+    def name(each: SettingEffect | UntriedSetting) -> str:
         return f"{each.name} ({each.where})" if namesakes[each.name] > 1 else each.name
 
     reasons = defaultdict(list)

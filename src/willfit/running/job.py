@@ -38,7 +38,7 @@ class Ran:
 
 
 @dataclass(frozen=True)
-class Job:
+class RealJob:
     command: list[str]
     card: CardSpec
     options: Options  # of its dry runs
@@ -52,7 +52,7 @@ class Job:
         return self.card.capacity_bytes - self.options.in_use
 
 
-def run_job(job: Job) -> Ran:
+def run_job(job: RealJob) -> Ran:
     try:
         remedies, predicted = (_given(job, job.plan), None) if job.plan else _planned(job)
     except CancelledError:
@@ -75,7 +75,7 @@ def run_job(job: Job) -> Ran:
 
 
 def _tell_figures(
-    job: Job, figures: list[Figure], predicted: Result | None, is_whole: bool
+    job: RealJob, figures: list[Figure], predicted: Result | None, is_whole: bool
 ) -> None:
     scratch = predicted.optional_scratch_bytes if predicted else 0
     for text in describe_figures(figures, scratch, is_whole):
@@ -86,7 +86,7 @@ def _tell_figures(
         )
 
 
-def _given(job: Job, plan: SavedPlan) -> Remedies:
+def _given(job: RealJob, plan: SavedPlan) -> Remedies:
     if plan.compute_capability != job.card.compute_capability:
         job.tell(f"The plan was proved for {plan.card}, whose kernels differ from this card's.")
     if job.card.local and plan.need_bytes > job.room:
@@ -101,7 +101,7 @@ def _given(job: Job, plan: SavedPlan) -> Remedies:
     return plan.remedies
 
 
-def _planned(job: Job) -> tuple[Remedies | None, Result | None]:
+def _planned(job: RealJob) -> tuple[Remedies | None, Result | None]:
     """The remedies, unless nothing can make it fit, and the report that stands for the real job."""
     assert job.card.local
     which = job.card.local.label + ", calibrated" * bool(job.card.calibration)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from willfit.analysis.verdict import card_spec
 from willfit.cards.choose import Size, bytes_of, choose_cards
-from willfit.cards.gpu import Choice, Gpu, UnreadableCardError
+from willfit.cards.gpu import Gpu, GpuSelection, UnreadableCardError
 from willfit.cards.local import Machine
 from willfit.errors import UsageError
 from willfit.formats.capture import CardSpec, OtherGpu, Run, Stage
@@ -131,7 +131,7 @@ class _Placement:
         for stage in stages:
             choice = _choice(stage)
             has_looked = stage.noted("reads-size")
-            if has_looked and run.gpus == 1 and choice.visible != Choice.exported().visible:
+            if has_looked and run.gpus == 1 and choice.visible != GpuSelection.exported().visible:
                 yield from self._machine.visible(replace(choice, visible=None))
             elif counts:
                 yield from self._machine.visible(choice)[run.gpus :]
@@ -143,8 +143,10 @@ class _Placement:
         return OtherGpu(description, room, gpu.capability == self._gpu.capability)
 
 
-def _choice(stage: Stage) -> Choice:
-    return Choice(*stage.setup.gpu_choice) if stage.setup.gpu_choice else Choice.exported()
+def _choice(stage: Stage) -> GpuSelection:
+    return (
+        GpuSelection(*stage.setup.gpu_choice) if stage.setup.gpu_choice else GpuSelection.exported()
+    )
 
 
 def _is_same(one: Gpu, other: Gpu) -> bool:

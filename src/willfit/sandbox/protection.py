@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from willfit.sandbox.network.rules import EVERY_HOST, Place
+from willfit.sandbox.network.rules import EVERY_HOST, Endpoint
 
 
 @dataclass(frozen=True)
@@ -10,9 +10,9 @@ class Protection:
     unprotected: bool = False
     offline: bool = False
     allow_write: tuple[str, ...] = ()
-    allow_hosts: tuple[Place, ...] = ()
-    allow_reads: tuple[Place, ...] = ()
+    allow_hosts: tuple[Endpoint, ...] = ()
+    allow_reads: tuple[Endpoint, ...] = ()
 
     @property
     def allows_every_host(self) -> bool:
-        return Place(EVERY_HOST) in self.allow_hosts and not self.offline
+        return Endpoint(EVERY_HOST) in self.allow_hosts and not self.offline

@@ -10,7 +10,7 @@ _MOST_SPLITS = 6
 
 
 @dataclass(frozen=True)
-class Choice:
+class RemedyChoice:
     modules: tuple[Module, ...]
     offload_bytes: int
     optimizer_bytes: int
@@ -25,7 +25,7 @@ class Limits:
     host_bytes: float
 
 
-def cheapest(savings: Savings, rates: Rates, limits: Limits, may_recompute: bool) -> Choice:
+def cheapest(savings: Savings, rates: Rates, limits: Limits, may_recompute: bool) -> RemedyChoice:
     best = _completed([], savings, rates, limits)
     # A module too large to run again within the target would only move the peak.
     floor = (savings.allocated - savings.movable).clip(max=limits.target)
@@ -43,7 +43,7 @@ def cheapest(savings: Savings, rates: Rates, limits: Limits, may_recompute: bool
 
 def _greedy(
     candidates: list[Module], savings: Savings, rates: Rates, limits: Limits
-) -> tuple[Choice, Module | None]:
+) -> tuple[RemedyChoice, Module | None]:
     """Modules are added at the highest moment, best value first. Moving does the rest.
 
     With the choice comes the chosen module, if any, whose own run is the peak that remains.
@@ -65,7 +65,7 @@ def _greedy(
     return best, obstacle
 
 
-def _price(choice: Choice) -> tuple[int, float]:
+def _price(choice: RemedyChoice) -> tuple[int, float]:
     return choice.lacking_bytes, choice.seconds
 
 
@@ -92,7 +92,9 @@ def _best_value(
     return min(cheap, key=lambda module: module.start, default=None)
 
 
-def _completed(chosen: list[Module], savings: Savings, rates: Rates, limits: Limits) -> Choice:
+def _completed(
+    chosen: list[Module], savings: Savings, rates: Rates, limits: Limits
+) -> RemedyChoice:
     excess = _excess(chosen, savings, limits)
     movable = (savings.movable - sum(m.saves + m.holds for m in chosen)).clip(0)
     most = max(0.0, float(excess.max(initial=0)))
@@ -107,4 +109,4 @@ def _completed(chosen: list[Module], savings: Savings, rates: Rates, limits: Lim
     sent = offload + savings.overshoot * (offload > 0)
     moving = rates.seconds_to_move(2 * sent * savings.passes, stalled=2 * optimizer)
     seconds = sum(module.seconds for module in chosen) + moving
-    return Choice(tuple(chosen), int(offload), int(optimizer), int(lacking), seconds)
+    return RemedyChoice(tuple(chosen), int(offload), int(optimizer), int(lacking), seconds)

@@ -26,7 +26,7 @@ class Dial:
 
 
 @dataclass(frozen=True)
-class Found:
+class LargestValue:
     value: float
     trial: Trial  # of the whole job, started cold
     is_exact: bool  # the next value that the program accepts does not fit
@@ -40,7 +40,7 @@ class Search:
         self._points: dict[float, Trial] = {}
         self._crashed: set[float] = set()
 
-    def largest(self) -> Found | None:
+    def largest(self) -> LargestValue | None:
         for count in range(_MOST_TRIALS):
             self._gather()
             fitting, failing = self._bracket()
@@ -151,7 +151,7 @@ class Search:
         error = trial.high - curve(nearest)
         return lambda x: curve(x) + error
 
-    def _confirmed(self) -> Found | None:
+    def _confirmed(self) -> LargestValue | None:
         while True:
             self._gather()
             fitting, failing = self._bracket()
@@ -163,7 +163,7 @@ class Search:
             trial = self._run(fitting, cold=True)
             if trial.has_room:
                 is_exact = failing < math.inf and not self._accepted_between(fitting, failing)
-                return Found(fitting, trial, is_exact)
+                return LargestValue(fitting, trial, is_exact)
 
 
 def _crossing(values: Sequence[float], curve: Curve, room: float, guess: int) -> int:

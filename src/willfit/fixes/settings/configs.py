@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from willfit.fixes.settings.literals import Entry
+from willfit.fixes.settings.literals import FileEntry
 from willfit.fixes.settings.text_files import TextFile, lines_of
 
 _STRING = r""""(?:[^"\\\r\n]|\\.)*"|'[^'\r\n]*'"""
@@ -26,7 +26,7 @@ _LONGEST_LINE = 2000
 _MOST_ALIKE = 4
 
 
-def config_entries(file: TextFile) -> list[Entry]:
+def config_entries(file: TextFile) -> list[FileEntry]:
     name = file.path.lower()
     if name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or file.text.startswith("#!"):
         return list(_shell_entries(file.text))
@@ -41,7 +41,7 @@ def _blank_comment(match: re.Match[str]) -> str:
     return re.sub(r"[^\r\n]", " ", match[0]) if match[1] else match[0]
 
 
-def _tree_entries(text: str) -> list[Entry]:
+def _tree_entries(text: str) -> list[FileEntry]:
     """JSON is YAML too. Tabs and the like become spaces, which moves nothing."""
     try:
         roots = list(yaml.compose_all(_NOT_FOR_YAML.sub(" ", text), yaml.SafeLoader))
@@ -51,7 +51,7 @@ def _tree_entries(text: str) -> list[Entry]:
         return []
 
 
-def _walk(node: Any, name: str, text: str, seen: set[int]) -> Iterator[Entry]:
+def _walk(node: Any, name: str, text: str, seen: set[int]) -> Iterator[FileEntry]:
     if id(node) in seen:  # an alias, which changes with its anchor
         return
     seen.add(id(node))
@@ -69,7 +69,7 @@ def _walk(node: Any, name: str, text: str, seen: set[int]) -> Iterator[Entry]:
         # Its start lies before any anchor or tag.
         raw, end = f"{node.style or ''}{node.value}{node.style or ''}", node.end_mark.index
         if text[end - len(raw) : end] == raw and not node.tag.endswith(":null"):
-            yield Entry(name, end - len(raw), end)
+            yield FileEntry(name, end - len(raw), end)
 
 
 def _are_one_number(items: list[str]) -> bool:
@@ -85,7 +85,7 @@ def _lines_with_offsets(text: str) -> Iterator[tuple[int, str]]:
         offset += len(line)
 
 
-def _line_entries(text: str) -> Iterator[Entry]:
+def _line_entries(text: str) -> Iterator[FileEntry]:
     section, in_string = "", False
     for offset, line in _lines_with_offsets(text):
         toggles = bool(len(re.findall("\"{3}|'{3}", line)) % 2)
@@ -98,18 +98,18 @@ def _line_entries(text: str) -> Iterator[Entry]:
             yield from _value_entries(section + pair[1], pair[2], offset + pair.start(2))
 
 
-def _value_entries(name: str, value: str, start: int) -> Iterator[Entry]:
+def _value_entries(name: str, value: str, start: int) -> Iterator[FileEntry]:
     if value.startswith("{"):
         for pair in _INLINE_PAIR.finditer(value):
-            yield Entry(f"{name}.{pair[1]}", start + pair.start(2), start + pair.end(2))
+            yield FileEntry(f"{name}.{pair[1]}", start + pair.start(2), start + pair.end(2))
     elif not value.startswith(("[", "(", "#")):
-        yield Entry(name, start, start + len(value))
+        yield FileEntry(name, start, start + len(value))
     elif not value.startswith("#") and _are_one_number(_LIST_ITEM.findall(value)):
         for item in _LIST_ITEM.finditer(value):
-            yield Entry(name, start + item.start(), start + item.end())
+            yield FileEntry(name, start + item.start(), start + item.end())
 
 
-def _shell_entries(text: str) -> Iterator[Entry]:
+def _shell_entries(text: str) -> Iterator[FileEntry]:
     for offset, line in _lines_with_offsets(text):
         for found in _IN_SHELL.finditer(re.split(r"(?<!\S)#", line)[0]):
-            yield Entry(found[1] or found[2], offset + found.start(3), offset + found.end(3))
+            yield FileEntry(found[1] or found[2], offset + found.start(3), offset + found.end(3))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import accumulate
 
-from willfit.fixes.settings.literals import Entry
+from willfit.fixes.settings.literals import FileEntry
 from willfit.fixes.settings.text_files import TextFile, lines_of
 
 _DEFINES_FLAG = re.compile(r"add_argument|add|option|DEFINE_\w+")
@@ -22,7 +22,7 @@ _BY_PLACE = {
 }
 
 # A name, its value, whether that is a default, and whether it is local.
-Found = tuple[str, ast.expr, bool, bool]
+NamedValue = tuple[str, ast.expr, bool, bool]
 
 
 def parse_python(file: TextFile) -> ast.Module:
@@ -38,7 +38,7 @@ def _readable(text: str) -> str:
     return re.sub("[\ud800-\udfff]", "_", text)  # the bytes of another encoding
 
 
-def constant_entries(file: TextFile) -> Iterator[Entry]:
+def constant_entries(file: TextFile) -> Iterator[FileEntry]:
     lines = lines_of(_readable(file.text))
     starts = [0, *accumulate(map(len, lines))]
 
@@ -53,12 +53,12 @@ def constant_entries(file: TextFile) -> Iterator[Entry]:
                 start = index(part.lineno, part.col_offset)
                 end = index(part.end_lineno or 0, part.end_col_offset or 0)
                 if _SIMPLE.fullmatch(file.text[start:end]):
-                    yield Entry(name, start, end, is_default, is_local)
+                    yield FileEntry(name, start, end, is_default, is_local)
         is_inside |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.For | ast.While)
         pending += [(child, is_inside) for child in reversed(list(ast.iter_child_nodes(node)))]
 
 
-def _named_values(node: ast.AST, is_inside: bool) -> Iterator[Found]:
+def _named_values(node: ast.AST, is_inside: bool) -> Iterator[NamedValue]:
     if isinstance(node, ast.Assign):
         for target in node.targets:
             pairs = [(target, node.value)]
@@ -83,7 +83,7 @@ def _named_values(node: ast.AST, is_inside: bool) -> Iterator[Found]:
                 yield argument.arg, default, True, True
 
 
-def _in_call(call: ast.Call) -> Iterator[Found]:
+def _in_call(call: ast.Call) -> Iterator[NamedValue]:
     words = [word.value for word in call.args if isinstance(word, ast.Constant)]
     flags = [word for word in words if isinstance(word, str) and word.startswith("--")]
     if flags and _DEFINES_FLAG.fullmatch(name_of(call.func)):
@@ -95,7 +95,7 @@ def _in_call(call: ast.Call) -> Iterator[Found]:
         yield from _by_place(call)
 
 
-def _by_place(call: ast.Call) -> Iterator[Found]:
+def _by_place(call: ast.Call) -> Iterator[NamedValue]:
     place, name, spelling = _BY_PLACE.get(name_of(call.func), (len(call.args), "", ""))
     is_sure = not any(isinstance(each, ast.Starred) for each in call.args[:place])
     for value in call.args[place : place + 1] if is_sure else ():

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from willfit.fixes.settings.configs import config_entries
 from willfit.fixes.settings.constants import constant_entries
-from willfit.fixes.settings.literals import Entry, parse_literal
+from willfit.fixes.settings.literals import FileEntry, parse_literal
 from willfit.fixes.settings.roles import EXPANDABLE, is_about_memory, role_by_name
 from willfit.fixes.settings.setting import (
     InEnvironment,
@@ -85,7 +85,7 @@ def _in_file(file: TextFile, flags: list[Setting]) -> Iterator[Setting]:
     entries = list(constant_entries(file)) if is_python else config_entries(file)
     if not is_python and len(entries) > _MOST_IN_CONFIG:
         return
-    alike: dict[tuple[str, type, Value], list[Entry]] = defaultdict(list)
+    alike: dict[tuple[str, type, Value], list[FileEntry]] = defaultdict(list)
     for entry in entries:
         value = parse_literal(file.text[entry.start : entry.end])
         if _is_setting(entry, value, flags):
@@ -95,7 +95,7 @@ def _in_file(file: TextFile, flags: list[Setting]) -> Iterator[Setting]:
         yield Setting(name, value, f"{file.name}:{file.line_at(spans[0][0])}", InFile(file, spans))
 
 
-def _is_setting(entry: Entry, value: Value, flags: Iterable[Setting]) -> bool:
+def _is_setting(entry: FileEntry, value: Value, flags: Iterable[Setting]) -> bool:
     key = key_of(entry.name)
     if entry.is_local and not _may_be_size(key, value):
         return False

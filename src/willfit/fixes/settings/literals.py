@@ -13,7 +13,7 @@ _LONGEST_NUMBER = 40
 _BARE_WORD = re.compile(r"[\w./+-]+", re.ASCII)
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """A value in a file's text."""
 
     name: str

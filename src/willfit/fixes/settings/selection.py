@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from willfit.errors import UsageError
-from willfit.fixes.result import Untried
+from willfit.fixes.result import UntriedSetting
 from willfit.fixes.settings.literals import parse_literal
 from willfit.fixes.settings.setting import Setting, key_of
 from willfit.protocol.records.setting_sources import Value
@@ -34,10 +34,10 @@ def _value(word: str) -> Value:
 
 def choose(
     settings: list[Setting], wishes: list[Wish], keep: Sequence[str]
-) -> tuple[list[Setting], dict[Setting, list[Value]], list[Untried]]:
+) -> tuple[list[Setting], dict[Setting, list[Value]], list[UntriedSetting]]:
     """Those that may be changed; of those, the ones asked for, with any values; and the rest."""
     untried = [
-        Untried(name, "", _not_found(name, settings))
+        UntriedSetting(name, "", _not_found(name, settings))
         for name in (*keep, *(name for name, _ in wishes))
         if not any(setting.is_called(name) for setting in settings)
     ]
@@ -45,7 +45,7 @@ def choose(
     for setting in settings:
         is_wanted = any(setting.is_called(name) for name, _ in wishes)
         if any(map(setting.is_called, keep)) and not is_wanted:
-            untried.append(Untried(setting.name, setting.where, "kept, as asked"))
+            untried.append(UntriedSetting(setting.name, setting.where, "kept, as asked"))
         else:
             free.append(setting)
     wanted = {each: values for name, values in wishes for each in free if each.is_called(name)}

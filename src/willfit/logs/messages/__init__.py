@@ -4,7 +4,7 @@ To add one, give a kind another `Shape`, or add a `MessageKind` to the file wher
 """
 
 from willfit.logs.messages import allocators, background, cuda, host, lookalikes, warnings
-from willfit.logs.messages.kind import Rank
+from willfit.logs.messages.kind import Precedence
 
 KINDS = [
     *allocators.KINDS,
@@ -15,8 +15,10 @@ KINDS = [
     *background.KINDS,
 ]
 
-RANKS = {kind.name: kind.rank for kind in KINDS if kind.rank}
-WARNINGS = {name for name, rank in RANKS.items() if rank >= Rank.SURVIVABLE_REFUSAL}
+PRECEDENCES = {kind.name: kind.precedence for kind in KINDS if kind.precedence}
+WARNINGS = {
+    name for name, precedence in PRECEDENCES.items() if precedence >= Precedence.SURVIVABLE_REFUSAL
+}
 DIAGNOSES = {kind.name: kind.diagnosis for kind in KINDS if kind.diagnosis}
 # The last tells a failure of the pool from the harmless warnings that may flood a log.
 PHRASES = [*(shape.phrase for kind in KINDS for shape in kind.shapes), "allocation summary follows"]

@@ -1,6 +1,6 @@
 """A framework's allocator refuses a request on the card."""
 
-from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Precedence, Shape
 
 _DEVICE = r"[gnx]pu (?P<device>\d{1,3}) (?:;|has)"
 _TORCH_FIGURES = (
@@ -22,7 +22,7 @@ _TORCH_FIGURES = (
 KINDS = [
     MessageKind(
         "allocator",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "pytorch",
@@ -54,7 +54,7 @@ KINDS = [
     ),
     MessageKind(
         "mps",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "pytorch",
@@ -70,7 +70,7 @@ KINDS = [
     ),
     MessageKind(
         "fraction",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "pytorch",
@@ -88,7 +88,7 @@ KINDS = [
     ),
     MessageKind(
         "absurd-size",
-        Rank.GARBAGE_SIZE,
+        Precedence.GARBAGE_SIZE,
         [Shape("pytorch", "more than 1EB memory")],
         Diagnosis(
             "single-allocation",
@@ -101,7 +101,7 @@ KINDS = [
     # JAX has TensorFlow's allocator and runtime, so the rest of the log must say whose this is.
     MessageKind(
         "pool",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 None,
@@ -116,7 +116,7 @@ KINDS = [
     ),
     MessageKind(
         "tensor",
-        Rank.FAILED_REQUEST,
+        Precedence.FAILED_REQUEST,
         [
             Shape(
                 "tensorflow",
@@ -131,7 +131,7 @@ KINDS = [
     ),
     MessageKind(
         "buffer",
-        Rank.FAILED_REQUEST,
+        Precedence.FAILED_REQUEST,
         [
             Shape("pytorch", "Invalid buffer size", "invalid buffer size: {requested}"),
             Shape(
@@ -153,12 +153,12 @@ KINDS = [
             ),
         ],
     ),
-    MessageKind("copy", Rank.DRIVER, [Shape("tensorflow", "Dst tensor is not initialized")]),
+    MessageKind("copy", Precedence.DRIVER, [Shape("tensorflow", "Dst tensor is not initialized")]),
     # A "stats" message that says how much is in use.
-    MessageKind("summary", Rank.POOL_SUMMARY, []),
+    MessageKind("summary", Precedence.POOL_SUMMARY, []),
     MessageKind(
         "arena",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "onnxruntime",
@@ -177,7 +177,7 @@ KINDS = [
     ),
     MessageKind(
         "cupy",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "cupy",
@@ -194,7 +194,7 @@ KINDS = [
     ),
     MessageKind(
         "card-wide",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "paddle",
@@ -211,7 +211,7 @@ KINDS = [
     ),
     MessageKind(
         "startup",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "vllm",
@@ -235,7 +235,7 @@ KINDS = [
     ),
     MessageKind(
         "kv-cache",
-        Rank.ALLOCATOR,
+        Precedence.ALLOCATOR,
         [
             Shape(
                 "vllm",

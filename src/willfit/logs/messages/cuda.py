@@ -1,6 +1,6 @@
 """CUDA or one of its libraries fails, outside any framework's allocator."""
 
-from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Precedence, Shape
 
 LOOK_AT_CARD = "Run nvidia-smi while the job starts, to see whether the card is already in use."
 _FREE_AT_FAILURE = ("memory usage: {free} free, {capacity} total",)
@@ -8,7 +8,7 @@ _FREE_AT_FAILURE = ("memory usage: {free} free, {capacity} total",)
 KINDS = [
     MessageKind(
         "driver",
-        Rank.DRIVER,
+        Precedence.DRIVER,
         [
             Shape(None, "out of memory", r"(?:cuda|hip) (?:runtime)? error (?:\(2\))? : out of m"),
             Shape(None, "out of memory", r"(?:cudamalloc failed|error \[cuda\]): out of memory"),
@@ -24,7 +24,7 @@ KINDS = [
     ),
     MessageKind(
         "jetson",
-        Rank.LIBRARY,
+        Precedence.LIBRARY,
         [Shape("pytorch", "CUDACachingAllocator", r"nvml_success.{0,160}cudacachingallocator")],
         Diagnosis(
             "undetermined",
@@ -39,7 +39,7 @@ KINDS = [
     ),
     MessageKind(
         "library",
-        Rank.LIBRARY,
+        Precedence.LIBRARY,
         [
             Shape(None, "CUBLAS_STATUS_", "(?P<name>cublas)_status_(?:alloc_failed|not_init)"),
             Shape(None, "_ALLOC_FAILED", "(?P<name>cudnn|cusolver|cusparse|cufft)\\w{0,7}_alloc_f"),
@@ -52,7 +52,7 @@ KINDS = [
     ),
     MessageKind(
         "library-fault",
-        Rank.AMBIGUOUS,
+        Precedence.AMBIGUOUS,
         [
             Shape(None, "CUBLAS_STATUS_", "cublas_status_(?:execution_f|internal_e)"),
             Shape(None, "CUDNN_STATUS_", "cudnn_status_(?:execution_f|internal_e)"),
@@ -72,7 +72,7 @@ KINDS = [
     ),
     MessageKind(
         "nccl",
-        Rank.DRIVER,
+        Precedence.DRIVER,
         [
             Shape(None, "Failed to CUDA calloc", "failed to cuda calloc (?:async)? {requested}"),
             Shape(None, "out of memory", "cuda failure 2? .out of memory"),

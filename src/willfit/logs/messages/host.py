@@ -1,6 +1,6 @@
 """The computer's own memory runs out."""
 
-from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Precedence, Shape
 
 NOT_THE_CARD = "A larger GPU, or GPU settings such as empty_cache(): the card was not the limit."
 _LESS_RAM = [
@@ -13,7 +13,7 @@ WHO_KILLED = "`dmesg -T | grep -i oom`, or the scheduler's record of the job, wo
 KINDS = [
     MessageKind(
         "host",
-        Rank.FAILED_REQUEST,
+        Precedence.FAILED_REQUEST,
         [
             Shape(
                 "pytorch",
@@ -37,7 +37,7 @@ KINDS = [
     ),
     MessageKind(
         "pinned",
-        Rank.SURVIVABLE_REFUSAL,
+        Precedence.SURVIVABLE_REFUSAL,
         [
             Shape(None, "bytes on host", "failed to alloc {requested} on host"),
             Shape(None, "pinned host memory", "pinned host memory of size: {requested:bytes}"),
@@ -55,7 +55,7 @@ KINDS = [
     ),
     MessageKind(
         "shared-memory",
-        Rank.FAILED_REQUEST,
+        Precedence.FAILED_REQUEST,
         [
             Shape("pytorch", "is killed by signal", "is killed by signal: bus error"),
             Shape("pytorch", "insufficient shared memory"),
@@ -75,7 +75,7 @@ KINDS = [
     ),
     MessageKind(
         "oom-killer",
-        Rank.KILLED_FOR_MEMORY,
+        Precedence.KILLED_FOR_MEMORY,
         [
             Shape(None, "oom-kill"),
             Shape(None, "oom_kill event"),
@@ -93,7 +93,7 @@ KINDS = [
     ),
     MessageKind(
         "worker-killed",
-        Rank.KILLED_FOR_MEMORY,
+        Precedence.KILLED_FOR_MEMORY,
         [Shape("pytorch", "is killed by signal", "is killed by signal: killed")],
         Diagnosis(
             "host-memory",
@@ -105,7 +105,7 @@ KINDS = [
     ),
     MessageKind(
         "killed",
-        Rank.AMBIGUOUS,
+        Precedence.AMBIGUOUS,
         [
             Shape(None, "Signals.SIGKILL", r"(?<!via)signals\.sigkill"),
             Shape(None, "Signal 9 (SIGKILL)"),

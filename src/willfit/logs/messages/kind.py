@@ -1,4 +1,4 @@
-"""How a kind of message is declared: its shapes, its rank and its words."""
+"""How a kind of message is declared: its shapes, its precedence and its words."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -7,8 +7,8 @@ from typing import NamedTuple
 from willfit.logs.explanation import Cause
 
 
-class Rank(IntEnum):
-    """One fault sets off others, so the message of the earliest rank is taken as a log's root.
+class Precedence(IntEnum):
+    """One fault sets off others, so the message that comes first here is taken as a log's root.
 
     A process that runs out of memory times the rest out, and an assertion breaks the next cuBLAS
     call.
@@ -54,6 +54,6 @@ class Diagnosis:
 
 class MessageKind(NamedTuple):
     name: str
-    rank: Rank | None  # None: it is never a log's root
+    precedence: Precedence | None  # None: it is never a log's root
     shapes: list[Shape]  # empty if it is inferred from other messages, or from the lack of any
     diagnosis: Diagnosis | None = None  # None: causes.py decides, from the figures

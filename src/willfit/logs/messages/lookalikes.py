@@ -1,13 +1,13 @@
 """Failures that people take for a lack of memory."""
 
-from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Precedence, Shape
 
 _NOT_SMALLER = "A smaller batch or a larger GPU: they may only hide the fault."
 
 KINDS = [
     MessageKind(
         "assertion",
-        Rank.OTHER_FAULT,
+        Precedence.OTHER_FAULT,
         [
             Shape(None, "device-side assert triggered"),
             Shape("pytorch", "] Assertion", r"thread: \[[\d,]{5,20}\] assertion"),
@@ -25,7 +25,7 @@ KINDS = [
     ),
     MessageKind(
         "illegal-access",
-        Rank.OTHER_FAULT,
+        Precedence.OTHER_FAULT,
         [Shape(None, "illegal memory access"), Shape(None, "CUDA_ERROR_ILLEGAL_ADDRESS")],
         Diagnosis(
             "not-memory",
@@ -40,7 +40,7 @@ KINDS = [
     ),
     MessageKind(
         "on-chip",
-        Rank.OTHER_FAULT,
+        Precedence.OTHER_FAULT,
         [Shape(None, "out of resource: shared memory")],
         Diagnosis(
             "not-memory",
@@ -53,7 +53,7 @@ KINDS = [
     ),
     MessageKind(
         "disk",
-        Rank.OTHER_FAULT,
+        Precedence.OTHER_FAULT,
         [Shape(None, "No space left on device"), Shape(None, "Disk quota exceeded")],
         Diagnosis(
             "not-memory",
@@ -65,7 +65,7 @@ KINDS = [
     ),
     MessageKind(
         "timeout",
-        Rank.LOST_PEER,
+        Precedence.LOST_PEER,
         [Shape("pytorch", "collective operation timeout")],
         Diagnosis(
             "not-memory",
@@ -80,7 +80,7 @@ KINDS = [
     ),
     MessageKind(
         "nccl-fault",
-        Rank.LOST_PEER,
+        Precedence.LOST_PEER,
         [Shape(None, "Cuda failure", r"cuda failure \d{0,3} '(?!out of memory)")],
         Diagnosis(
             "not-memory",

@@ -2,12 +2,12 @@
 
 from willfit.logs.messages.cuda import LOOK_AT_CARD
 from willfit.logs.messages.host import NOT_THE_CARD
-from willfit.logs.messages.kind import Diagnosis, MessageKind, Rank, Shape
+from willfit.logs.messages.kind import Diagnosis, MessageKind, Precedence, Shape
 
 KINDS = [
     MessageKind(
         "pool-growth",
-        Rank.SURVIVABLE_REFUSAL,
+        Precedence.SURVIVABLE_REFUSAL,
         [
             Shape(
                 None,
@@ -29,7 +29,7 @@ KINDS = [
     # A "pool" message that calls itself harmless.
     MessageKind(
         "optional-scratch",
-        Rank.WARNING,
+        Precedence.WARNING,
         [],
         Diagnosis(
             "benign",
@@ -44,7 +44,7 @@ KINDS = [
     ),
     MessageKind(
         "retried",
-        Rank.WARNING,
+        Precedence.WARNING,
         [
             Shape(
                 "pytorch",
@@ -69,7 +69,7 @@ KINDS = [
     ),
     MessageKind(
         "recovered",
-        Rank.WARNING,
+        Precedence.WARNING,
         [Shape("pytorch", "OutOfMemoryError in TaskAlignedAssigner")],
         Diagnosis(
             "benign",
@@ -80,7 +80,7 @@ KINDS = [
     ),
     MessageKind(
         "rematerialization",
-        Rank.WARNING,
+        Precedence.WARNING,
         [Shape(None, "reduce memory use below", details=("only reduced to {plan}",))],
         Diagnosis(
             "benign",
@@ -91,7 +91,7 @@ KINDS = [
     ),
     MessageKind(
         "large-host-tensor",
-        Rank.NOTICE,
+        Precedence.NOTICE,
         [
             Shape(
                 "tensorflow",

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
-from willfit.sandbox.network.rules import Place, plain_address
+from willfit.sandbox.network.rules import Endpoint, plain_address
 
 Identity = int | tuple[int, int, int]  # a socket's inode, or its file's
 _LISTENING = "0A"
@@ -21,16 +21,16 @@ _PRIVATE: dict[int, str | tuple[str, int]] = {
 }
 
 
-def unpack(raw: bytes) -> Place:
+def unpack(raw: bytes) -> Endpoint:
     """A struct sockaddr. Raises ValueError for a family that is not known here."""
     family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
     if family == socket.AF_UNIX:
         name = os.fsdecode(raw[2:])
-        return Place("@" + name[1:].replace("\0", "@") if name.startswith("\0") else name)
+        return Endpoint("@" + name[1:].replace("\0", "@") if name.startswith("\0") else name)
     if family not in (socket.AF_INET, socket.AF_INET6):
         raise ValueError(f"address family {family}")
     host = plain_address(str(ip_address(raw[4:8] if family == socket.AF_INET else raw[8:24])))
-    return Place(_ANY.get(host, host), port)
+    return Endpoint(_ANY.get(host, host), port)
 
 
 def private_listener(family: int) -> tuple[socket.socket, bytes]:
@@ -52,40 +52,40 @@ def _pack(family: int, address: str | bytes | tuple[str, int]) -> bytes:
     return start + port + padded
 
 
-def is_unix(place: Place) -> bool:
-    return not plain_address(place.host)
+def is_unix(endpoint: Endpoint) -> bool:
+    return not plain_address(endpoint.host)
 
 
-def is_loopback(place: Place) -> bool:
-    return is_unix(place) or ip_address(place.host).is_loopback
+def is_loopback(endpoint: Endpoint) -> bool:
+    return is_unix(endpoint) or ip_address(endpoint.host).is_loopback
 
 
-def is_local(place: Place) -> bool:
+def is_local(endpoint: Endpoint) -> bool:
     """The kernel reaches one of its own addresses from that same address. Nothing is sent."""
-    if is_loopback(place):
+    if is_loopback(endpoint):
         return True
-    family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
+    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
     with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((place.host, place.port or 1))
-        return plain_address(probe.getsockname()[0]) == place.host
+        probe.connect((endpoint.host, endpoint.port or 1))
+        return plain_address(probe.getsockname()[0]) == endpoint.host
     return False
 
 
-def listeners(place: Place, is_stream: bool) -> set[Identity]:
+def listeners(endpoint: Endpoint, is_stream: bool) -> set[Identity]:
     """The sockets that could get what is sent to this local address.
 
     Raises OSError if the kernel does not tell.
     """
-    if place.host.startswith("/"):
-        status = os.stat(place.host)
+    if endpoint.host.startswith("/"):
+        status = os.stat(endpoint.host)
         return {(status.st_dev, status.st_ino, status.st_mtime_ns)}
-    if is_unix(place):
+    if is_unix(endpoint):
         rows = (row.split(maxsplit=7) for row in _rows("unix"))
         # A listener's connections bear its name too, in another state.
-        named = [row for row in rows if row[7:] == [place.host]]
+        named = [row for row in rows if row[7:] == [endpoint.host]]
         return {int(row[6]) for row in named if not is_stream or row[5] == "01"}
-    hosts = {place.host, "::"} if ":" in place.host else {place.host, "::", "0.0.0.0"}
-    return {inode for inode, host in on_port(place.port, is_stream).items() if host in hosts}
+    hosts = {endpoint.host, "::"} if ":" in endpoint.host else {endpoint.host, "::", "0.0.0.0"}
+    return {inode for inode, host in on_port(endpoint.port, is_stream).items() if host in hosts}
 
 
 def on_port(port: int, is_stream: bool) -> dict[int, str]:
@@ -116,9 +116,9 @@ def resolve(host: str) -> set[str]:
     return set()
 
 
-def name_servers() -> set[Place]:
+def name_servers() -> set[Endpoint]:
     hosts = []
     with suppress(OSError):
         lines = map(str.split, Path("/etc/resolv.conf").read_text(errors="replace").splitlines())
         hosts = [plain_address(line[1]) for line in lines if line[1:] and line[0] == "nameserver"]
-    return {Place(host, 53) for host in hosts or ["127.0.0.1"]}
+    return {Endpoint(host, 53) for host in hosts or ["127.0.0.1"]}

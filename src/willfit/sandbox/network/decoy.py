@@ -14,7 +14,7 @@ from functools import partial
 
 from willfit.sandbox.network import addresses
 from willfit.sandbox.network.gate import Server
-from willfit.sandbox.network.rules import Place, protocol_of
+from willfit.sandbox.network.rules import Endpoint, protocol_of
 from willfit.sandbox.network.services import is_one_way
 
 _MOST_PLACES = 64  # each costs a thread
@@ -33,53 +33,56 @@ _TLS_HELLO, _TLS_ACCESS_DENIED = b"\x16", bytes.fromhex("15 0303 0002 02 31")
 
 class Decoys:
     def __init__(
-        self, wanted: Callable[[Place, bytes | None], None], unused: Callable[[Place], None]
+        self, wanted: Callable[[Endpoint, bytes | None], None], unused: Callable[[Endpoint], None]
     ) -> None:
         """`wanted` is also told the first byte that the job sent, if that is known."""
         self._wanted, self._unused = wanted, unused
-        self._open: dict[tuple[Place, int], tuple[Server, bytes]] = {}
+        self._open: dict[tuple[Endpoint, int], tuple[Server, bytes]] = {}
         self._sockets: set[int] = set()
-        self._undecided: Counter[Place] = Counter()
+        self._undecided: Counter[Endpoint] = Counter()
         self._changed = threading.Condition()
 
-    def address(self, place: Place, family: int, inode: int) -> bytes | None:
+    def address(self, endpoint: Endpoint, family: int, inode: int) -> bytes | None:
         """Where the job's socket is to connect instead."""
         with self._changed:
-            if (place, family) not in self._open:
+            if (endpoint, family) not in self._open:
                 if len(self._open) == _MOST_PLACES:
                     return None
                 listener, address = addresses.private_listener(family)
-                self._open[place, family] = Server(listener, partial(self._serve, place)), address
-            self._undecided[place] += inode not in self._sockets  # a client may ask again
+                self._open[endpoint, family] = (
+                    Server(listener, partial(self._serve, endpoint)),
+                    address,
+                )
+            self._undecided[endpoint] += inode not in self._sockets  # a client may ask again
             self._sockets.add(inode)
-            return self._open[place, family][1]
+            return self._open[endpoint, family][1]
 
     def settle(self) -> None:
         """A connection that was not seen to end unused counts as wanted."""
         with self._changed:
             self._changed.wait_for(lambda: not +self._undecided, _SETTLING_SECONDS)
-            for place in +self._undecided:
-                self._wanted(place, None)
+            for endpoint in +self._undecided:
+                self._wanted(endpoint, None)
             self._undecided.clear()
 
     def close(self) -> None:
         for server, _ in self._open.values():
             server.close()
 
-    def _serve(self, place: Place, job: socket.socket) -> None:
-        first = None if is_one_way(place) else _first_byte(job)
+    def _serve(self, endpoint: Endpoint, job: socket.socket) -> None:
+        first = None if is_one_way(endpoint) else _first_byte(job)
         with self._changed:
             if first is None:
-                self._unused(place)
+                self._unused(endpoint)
             else:
-                self._wanted(place, first)
-            self._undecided[place] = max(self._undecided[place] - 1, 0)
+                self._wanted(endpoint, first)
+            self._undecided[endpoint] = max(self._undecided[endpoint] - 1, 0)
             self._changed.notify_all()
         if first == _TLS_HELLO or (first and protocol_of(first) == "http"):
             refusal = _TLS_ACCESS_DENIED if first == _TLS_HELLO else HTTP_REFUSAL
             job.sendall(refusal, socket.MSG_NOSIGNAL)
             job.shutdown(socket.SHUT_WR)
-        elif not is_one_way(place):
+        elif not is_one_way(endpoint):
             return
         while job.recv(_CHUNK):  # closing now would reset the connection
             pass

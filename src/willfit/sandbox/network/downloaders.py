@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from willfit.probe.uploads.reads import is_read
-from willfit.sandbox.network.processes import Process
+from willfit.sandbox.network.processes import SystemProcess
 
 # The options that leave a request a plain GET, as getopt wants them, and the files that add more.
 _CURL = (
@@ -34,7 +34,7 @@ _GIT_READS = ("clone", "fetch", "ls-remote")  # pull and submodule run these
 _UV_READS = ("run", "sync", "pip", "lock", "add", "venv", "python", "tool")
 
 
-def only_downloads(process: Process, upper: Path) -> bool:
+def only_downloads(process: SystemProcess, upper: Path) -> bool:
     """`upper` is the layer in which the job may have written a file of options."""
     with suppress(OSError, ValueError, getopt.GetoptError):
         program = os.path.basename(os.readlink(f"/proc/{process.pid}/exe"))
@@ -61,7 +61,7 @@ def _is_download(text: str, headers: list[str]) -> bool:
     return scheme in ("http", "https", "ftp") and is_read("GET", text, names)
 
 
-def _has_any(files: tuple[str, ...], process: Process, upper: Path) -> bool:
+def _has_any(files: tuple[str, ...], process: SystemProcess, upper: Path) -> bool:
     variables = dict(word.partition("=")[::2] for word in process.words("environ"))
     variables.setdefault("HOME", os.path.expanduser("~"))
     for variable, slash, rest in (file[1:].partition("/") for file in files):

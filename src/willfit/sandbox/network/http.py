@@ -5,20 +5,22 @@ from urllib.parse import urlsplit
 
 from willfit.probe.uploads.reads import is_read
 from willfit.sandbox.network.decoy import HTTP_REFUSAL
-from willfit.sandbox.network.link import CHUNK, End, Link, UnknownProtocolError, both_ways
-from willfit.sandbox.network.rules import Place, plain_host
+from willfit.sandbox.network.link import CHUNK, End, StoreLink, UnknownProtocolError, both_ways
+from willfit.sandbox.network.rules import Endpoint, plain_host
 from willfit.sandbox.protection import Protection
 
 _HEAD = re.compile(r"([A-Z]+) (\S+) HTTP/1\.[01]\r\n((?:[\w-]+:[^\r\n]*\r\n)*)\r\n")
 _PORTS = {"http": 80, "https": 443}
 
 
-async def relay(link: Link, protection: Protection, reads: bool) -> None:
+async def relay(link: StoreLink, protection: Protection, reads: bool) -> None:
     job, store = await link.open(link.job_socket), await link.open(link.store_socket)
     await both_ways(_requests(link, job, store, protection, reads), store.copy_to(job), store)
 
 
-async def _requests(link: Link, job: End, store: End, allowed: Protection, reads: bool) -> None:
+async def _requests(
+    link: StoreLink, job: End, store: End, allowed: Protection, reads: bool
+) -> None:
     while True:
         raw = await job.reader.readuntil(b"\n")
         while not raw.endswith((b"\n\r\n", b"\n\n")) and b" HTTP/1." in raw:
@@ -52,12 +54,12 @@ async def _requests(link: Link, job: End, store: End, allowed: Protection, reads
             return None
 
 
-def _beyond_proxy(method: str, target: str) -> Place | None:
+def _beyond_proxy(method: str, target: str) -> Endpoint | None:
     if method != "CONNECT" and target.startswith(("/", "*")):
         return None
     url = urlsplit(f"//{target}" if method == "CONNECT" else target)
-    return Place(plain_host(url.hostname or ""), url.port or _PORTS.get(url.scheme, 0))
+    return Endpoint(plain_host(url.hostname or ""), url.port or _PORTS.get(url.scheme, 0))
 
 
-def _is_among(rules: tuple[Place, ...], place: Place) -> bool:
-    return any(rule.covers(place.host, place.port) for rule in rules)
+def _is_among(rules: tuple[Endpoint, ...], endpoint: Endpoint) -> bool:
+    return any(rule.covers(endpoint.host, endpoint.port) for rule in rules)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from willfit.sandbox.network.rules import Place
+from willfit.sandbox.network.rules import Endpoint
 
 LARGEST_REQUEST = 1 << 26
 CHUNK = 1 << 16
@@ -30,9 +30,9 @@ class End:
             await other.send(data)
 
 
-class Link:
+class StoreLink:
     def __init__(
-        self, job: socket.socket, store: socket.socket, named: Place, refuse: Callable[..., None]
+        self, job: socket.socket, store: socket.socket, named: Endpoint, refuse: Callable[..., None]
     ) -> None:
         self.job_socket, self.store_socket, self.named, self.refuse = job, store, named, refuse
         self._ends: list[End] = []

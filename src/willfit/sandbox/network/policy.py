@@ -15,7 +15,7 @@ from willfit.sandbox.network.decoy import Decoys
 from willfit.sandbox.network.downloaders import only_downloads
 from willfit.sandbox.network.gate import DROP, INTRODUCE, MUTE, PASS, RELAY, Answer, Question
 from willfit.sandbox.network.processes import find_process, members
-from willfit.sandbox.network.rules import Place, plain_address, plain_host, protocol_of
+from willfit.sandbox.network.rules import Endpoint, plain_address, plain_host, protocol_of
 from willfit.sandbox.protection import Protection
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Policy:
         if topic == "own":
             self._own_sockets.add(question.second)
         elif topic == "file":
-            self._own_sockets |= self._listeners(Place(os.fsdecode(data)), True) or set()
+            self._own_sockets |= self._listeners(Endpoint(os.fsdecode(data)), True) or set()
         elif topic == "caller":
             self._own_callers.add(number)
         elif topic == "name":
@@ -73,7 +73,9 @@ class Policy:
         elif topic == "accept":
             return self._admit(addresses.unpack(data))
         elif topic == "write":
-            return self._write(Place(plain_host(os.fsdecode(data)), number), bool(question.second))
+            return self._write(
+                Endpoint(plain_host(os.fsdecode(data)), number), bool(question.second)
+            )
         else:
             return self._reach(addresses.unpack(data), question)
         return _PASS
@@ -81,111 +83,115 @@ class Policy:
     def _hold(self, kind: str, subject: str, flag: str = "") -> None:
         self.held_back[HeldBack(kind, subject, flag)] = None
 
-    def _reach(self, place: Place, question: Question) -> Answer:
-        is_stream, is_unix = question.first != socket.SOCK_DGRAM, addresses.is_unix(place)
+    def _reach(self, endpoint: Endpoint, question: Question) -> Answer:
+        is_stream, is_unix = question.first != socket.SOCK_DGRAM, addresses.is_unix(endpoint)
         # Connecting a datagram socket sends nothing.
         only_aims = question.topic != "send" and not is_stream and not is_unix
         offline = self._protection.offline
-        if place in self._name_servers or services.HOST_LOOKUP.fullmatch(place.host):
+        if endpoint in self._name_servers or services.HOST_LOOKUP.fullmatch(endpoint.host):
             return Answer(errno.ENETUNREACH) if offline else _PASS
-        if place.host == f"@{self._run_directory.name}" or services.USER_LOOKUP.fullmatch(
-            place.host
+        if endpoint.host == f"@{self._run_directory.name}" or services.USER_LOOKUP.fullmatch(
+            endpoint.host
         ):
             return _PASS  # the first is launch/ranks/rendezvous.py
-        listeners = self._listeners(place, is_stream)
+        listeners = self._listeners(endpoint, is_stream)
         if listeners and listeners <= self._own_sockets:
             self._own_sockets.add(question.second)  # so that a datagram can be answered
-            self.own_servers.add(place.port)
+            self.own_servers.add(endpoint.port)
             return Answer(INTRODUCE if is_stream and not is_unix else PASS)
-        if offline and not addresses.is_loopback(place):
+        if offline and not addresses.is_loopback(endpoint):
             if not only_aims:
-                self._hold("connection", place.host)
+                self._hold("connection", endpoint.host)
             return Answer(errno.ENETUNREACH)
         is_watched = is_stream and question.topic == "watched"
-        if is_watched or self._is_among(self._protection.allow_hosts, place):
+        if is_watched or self._is_among(self._protection.allow_hosts, endpoint):
             return _PASS
         if only_aims:
             return Answer(MUTE)
         if listeners == set():  # as in a real run; ranks call before one listens
             return Answer(errno.ECONNREFUSED if is_stream or is_unix else DROP)
-        named = self._named(place)
-        if services.OPTIONAL.fullmatch(place.host):
+        named = self._named(endpoint)
+        if services.OPTIONAL.fullmatch(endpoint.host):
             self._hold_unused(named)
             return _REFUSE
-        if services.is_one_way(place) and not is_stream:
+        if services.is_one_way(endpoint) and not is_stream:
             self._hold_unused(named)
             return Answer(DROP)
         if question.first == socket.SOCK_STREAM and question.topic == "connect":
-            return self._connect(place, question)
+            return self._connect(endpoint, question)
         self._hold_wanted(named, b"")
         return _REFUSE
 
-    def _listeners(self, place: Place, is_stream: bool) -> set[Identity] | None:
+    def _listeners(self, endpoint: Endpoint, is_stream: bool) -> set[Identity] | None:
         """None if it is another machine's address, or if they cannot be known."""
         try:
-            return addresses.listeners(place, is_stream) if addresses.is_local(place) else None
+            return (
+                addresses.listeners(endpoint, is_stream) if addresses.is_local(endpoint) else None
+            )
         except OSError:
             return None
 
-    def _connect(self, place: Place, question: Question) -> Answer:
+    def _connect(self, endpoint: Endpoint, question: Question) -> Answer:
         process = find_process(question.pid)
         if process and only_downloads(process, self._run_directory / "files"):
             return _PASS
-        named, family = self._named(place), int.from_bytes(question.data[:2], "little")
+        named, family = self._named(endpoint), int.from_bytes(question.data[:2], "little")
         if self._relays:
-            reads = self._is_among(self._protection.allow_reads, place)
-            if reads or self._is_among(self._relays.proxies, place):
-                return Answer(RELAY, self._relays.address(place, named, family, reads))
+            reads = self._is_among(self._protection.allow_reads, endpoint)
+            if reads or self._is_among(self._relays.proxies, endpoint):
+                return Answer(RELAY, self._relays.address(endpoint, named, family, reads))
         if decoy := self._decoys.address(named, family, question.second):
             return Answer(RELAY, decoy)
         self._hold_wanted(named, None)
         return _REFUSE
 
-    def _hold_wanted(self, named: Place, first_byte: bytes | None) -> None:
+    def _hold_wanted(self, named: Endpoint, first_byte: bytes | None) -> None:
         may_be_read = first_byte is None or protocol_of(first_byte)
         flags = ["--allow-read", "--allow-host"] if may_be_read else ["--allow-host"]
         self._hold("refused", str(named), " or ".join(map(named.flag, flags)))
 
-    def _hold_unused(self, named: Place) -> None:
+    def _hold_unused(self, named: Endpoint) -> None:
         self._hold("optional", str(named), named.flag("--allow-host"))
 
     def _share_port(self, port: int, is_stream: bool) -> Answer:
         """The kernel would hand the job some of the callers of the port's real server."""
         others = addresses.on_port(port, is_stream).keys() - self._own_sockets
-        if not others or self._is_among(self._protection.allow_hosts, Place("127.0.0.1", port)):
+        if not others or self._is_among(self._protection.allow_hosts, Endpoint("127.0.0.1", port)):
             return _PASS
         self._hold("refused", f"a share of port {port}", f"--allow-host localhost:{port}")
         return Answer(errno.EADDRINUSE)
 
-    def _named(self, place: Place) -> Place:
-        return Place([place.host, *self._names[place.host]][-1], place.port)
+    def _named(self, endpoint: Endpoint) -> Endpoint:
+        return Endpoint([endpoint.host, *self._names[endpoint.host]][-1], endpoint.port)
 
-    def _is_among(self, rules: tuple[Place, ...], place: Place) -> bool:
-        names = [place.host, *self._names[place.host]]
-        if any(rule.covers(name, place.port) for rule in rules for name in names):
+    def _is_among(self, rules: tuple[Endpoint, ...], endpoint: Endpoint) -> bool:
+        names = [endpoint.host, *self._names[endpoint.host]]
+        if any(rule.covers(name, endpoint.port) for rule in rules for name in names):
             return True
         # Some clients look names up without the C library.
-        hosts = [rule.host for rule in rules if rule.port in (0, place.port)]
+        hosts = [rule.host for rule in rules if rule.port in (0, endpoint.port)]
         hosts = [host for host in hosts if host == "localhost" or not self._protection.offline]
-        return not addresses.is_unix(place) and any(
-            place.host in self._resolve(host) for host in hosts if host[0] not in "/@"
+        return not addresses.is_unix(endpoint) and any(
+            endpoint.host in self._resolve(host) for host in hosts if host[0] not in "/@"
         )
 
-    def _write(self, place: Place, is_direct: bool) -> Answer:
+    def _write(self, endpoint: Endpoint, is_direct: bool) -> Answer:
         """An HTTP write by a client that the probe watches."""
-        if any(rule.covers(place.host, place.port) for rule in self._protection.allow_hosts):
+        if any(rule.covers(endpoint.host, endpoint.port) for rule in self._protection.allow_hosts):
             return _PASS
-        is_own_name = place.host in ("localhost", socket.gethostname().lower())
-        hosts = self._resolve(place.host) if is_own_name else {plain_address(place.host)} - {""}
-        found = [self._listeners(Place(host, place.port), True) for host in hosts]
+        is_own_name = endpoint.host in ("localhost", socket.gethostname().lower())
+        hosts = (
+            self._resolve(endpoint.host) if is_own_name else {plain_address(endpoint.host)} - {""}
+        )
+        found = [self._listeners(Endpoint(host, endpoint.port), True) for host in hosts]
         is_own = all(each is not None and each <= self._own_sockets for each in found)
         return _PASS if is_direct and any(found) and is_own else _REFUSE
 
-    def _admit(self, caller: Place) -> Answer:
+    def _admit(self, caller: Endpoint) -> Answer:
         is_own = caller.port in self._own_callers and addresses.is_local(caller)
-        if is_own or self._is_among(self._protection.allow_hosts, Place(caller.host)):
+        if is_own or self._is_among(self._protection.allow_hosts, Endpoint(caller.host)):
             return _PASS
-        self._hold("caller", caller.host, Place(caller.host).flag("--allow-host"))
+        self._hold("caller", caller.host, Endpoint(caller.host).flag("--allow-host"))
         return _REFUSE
 
     def _reach_process(self, target: int, action: str) -> Answer:

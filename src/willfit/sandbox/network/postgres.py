@@ -6,7 +6,13 @@ import ssl
 import struct
 
 from willfit.sandbox.network import sql
-from willfit.sandbox.network.link import LARGEST_REQUEST, End, Link, UnknownProtocolError, both_ways
+from willfit.sandbox.network.link import (
+    LARGEST_REQUEST,
+    End,
+    StoreLink,
+    UnknownProtocolError,
+    both_ways,
+)
 
 _TLS, _KERBEROS, _CANCEL = (struct.pack("!HH", 1234, code) for code in (5679, 5680, 5678))
 _VERSION = b"\0\3"
@@ -19,7 +25,7 @@ _HARMLESS = b"BCDEHSXp"
 _REFUSED = b'"willfit refused what is not known to be a read; see --allow-host"'
 
 
-async def relay(link: Link) -> None:
+async def relay(link: StoreLink) -> None:
     job = await link.open(link.job_socket)
     start, wanted_tls = await _sized(job), False
     while start in (_TLS, _KERBEROS):
@@ -40,7 +46,7 @@ async def relay(link: Link) -> None:
     await both_ways(_requests(link, job, store), _answers(link, job, store), store)
 
 
-async def _agree_on_tls(link: Link) -> ssl.SSLContext | None:
+async def _agree_on_tls(link: StoreLink) -> ssl.SSLContext | None:
     """As the client would have: one that goes on without TLS checks no certificate either."""
     if link.store_socket.family == socket.AF_UNIX:
         return None
@@ -53,7 +59,7 @@ async def _agree_on_tls(link: Link) -> ssl.SSLContext | None:
     return context
 
 
-async def _requests(link: Link, job: End, store: End) -> None:
+async def _requests(link: StoreLink, job: End, store: End) -> None:
     while True:
         kind, body = await job.reader.readexactly(1), await _sized(job)
         if kind in b"QP":  # a query; or a name, a query and its parameters' types
@@ -68,7 +74,7 @@ async def _requests(link: Link, job: End, store: End) -> None:
         await store.send(_message(kind, body))
 
 
-async def _answers(link: Link, job: End, store: End) -> None:
+async def _answers(link: StoreLink, job: End, store: End) -> None:
     while True:
         kind, body = await store.reader.readexactly(1), await _sized(store, 1 << 31)
         is_writable = kind == b"S" and body == _READ_ONLY + b"off\0"  # a stored function did it

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Process:
+class SystemProcess:
     pid: int
     name: str
     has_ended: bool
@@ -24,8 +24,8 @@ class Process:
     def words(self, name: str = "cmdline") -> list[str]:
         return os.fsdecode(self.read(name)).split("\0")[:-1]
 
-    def lineage(self) -> Iterator["Process"]:
-        process: Process | None = self
+    def lineage(self) -> Iterator["SystemProcess"]:
+        process: SystemProcess | None = self
         while process:
             yield process
             process = find_process(process.parent)
@@ -39,14 +39,14 @@ class Process:
         )
 
 
-def find_process(pid: int) -> Process | None:
+def find_process(pid: int) -> SystemProcess | None:
     with suppress(OSError, ValueError):
         head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
         state, parent, group = tail.split()[:3]
-        return Process(pid, head.partition("(")[2], state in "ZX", int(parent), int(group))
+        return SystemProcess(pid, head.partition("(")[2], state in "ZX", int(parent), int(group))
     return None
 
 
-def members(group: int) -> list[Process]:
+def members(group: int) -> list[SystemProcess]:
     everyone = (find_process(int(name)) for name in os.listdir("/proc") if name.isdecimal())
     return [process for process in everyone if process and process.group == group]

@@ -2,7 +2,13 @@
 
 import re
 
-from willfit.sandbox.network.link import LARGEST_REQUEST, End, Link, UnknownProtocolError, both_ways
+from willfit.sandbox.network.link import (
+    LARGEST_REQUEST,
+    End,
+    StoreLink,
+    UnknownProtocolError,
+    both_ways,
+)
 
 _READS = frozenset(
     b"""
@@ -33,12 +39,12 @@ def is_read(words: list[bytes]) -> bool:
     return first in _READS or second in _READS_OF_TWO_WORDS.get(first, ())
 
 
-async def relay(link: Link) -> None:
+async def relay(link: StoreLink) -> None:
     job, store = await link.open(link.job_socket), await link.open(link.store_socket)
     await both_ways(_requests(link, job, store), store.copy_to(job), store)
 
 
-async def _requests(link: Link, job: End, store: End) -> None:
+async def _requests(link: StoreLink, job: End, store: End) -> None:
     while True:
         words = []
         for _ in range(await _count(job, b"*")):

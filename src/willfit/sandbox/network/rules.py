@@ -15,7 +15,7 @@ _NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
 
 
 @dataclass(frozen=True)
-class Place:
+class Endpoint:
     """A host, a Unix socket's path, or "@" and an abstract socket's name."""
 
     host: str
@@ -33,18 +33,18 @@ class Place:
         return f"{name} {shlex.quote(str(self))}"
 
 
-def parse_place(text: str, flag: str) -> Place:
+def parse_endpoint(text: str, flag: str) -> Endpoint:
     if text == EVERY_HOST or (text.startswith("@") and len(text) > 1):
-        return Place(text)
+        return Endpoint(text)
     with suppress(ValueError):
         if text.startswith(("/", "./", "../", "~")) and not text.startswith("//"):
-            return Place(os.path.realpath(os.path.expanduser(text)))
+            return Endpoint(os.path.realpath(os.path.expanduser(text)))
         if address := plain_address(text):
-            return Place(address)
+            return Endpoint(address)
         url = urlsplit(text if "//" in text else f"//{text}")
         host = url.hostname or ""
         if (plain_address(host) or _NAME.fullmatch(host)) and url.port != 0:
-            return Place(plain_host(host), url.port or 0)
+            return Endpoint(plain_host(host), url.port or 0)
     shown = re.sub(r"(?<=//).*@|^.*@", "", text)  # a database's URL may hold its password
     raise UsageError(
         f"{flag} takes a name such as localhost or example.org, with a port if you like, or the "

@@ -2,7 +2,7 @@
 
 import re
 
-from willfit.sandbox.network.rules import Place
+from willfit.sandbox.network.rules import Endpoint
 
 # The C library asks these for the names of hosts, which --offline must stop, and of users.
 HOST_LOOKUP = re.compile(
@@ -25,5 +25,5 @@ _ONE_WAY_PORTS = {
 }  # fmt: skip
 
 
-def is_one_way(place: Place) -> bool:
-    return place.port in _ONE_WAY_PORTS.values()
+def is_one_way(endpoint: Endpoint) -> bool:
+    return endpoint.port in _ONE_WAY_PORTS.values()
