@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 from captures import MiB, capture_of, training
 from conftest import kinds
-from willfit.launch.symmetry import note_unlike_ranks
 
 from willfit.analysis import analyse
 from willfit.fixes.search.card_counts import command_for
@@ -41,7 +40,6 @@ def test_votes_end_however_the_ranks_differ(group):
 def judged(*stages, world=64):
     capture = capture_of(*stages, gpu="H100")
     capture.runs[0].gpus = world
-    note_unlike_ranks(capture.runs[0].stages)
     return analyse(capture)
 
 
