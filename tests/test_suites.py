@@ -9,8 +9,9 @@ from suites import FIRST
 
 def collected(*options):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--collect-only", "-q"]
-    lines = subprocess.check_output([*command, *options], cwd=ROOT, text=True).splitlines()
-    return {line for line in lines if "::" in line}
+    done = subprocess.run([*command, *options], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+    return {line for line in done.stdout.splitlines() if "::" in line}
 
 
 def test_each_test_is_in_one_suite():
