@@ -12,6 +12,7 @@ from willfit.analysis import analyse
 from willfit.fixes.search.card_counts import command_for
 from willfit.formats.capture import Dataset, Rank
 from willfit.launch.ranks.process_groups import ProcessGroup
+from willfit.sources.rank_tests import note_rank_tests
 
 
 @pytest.fixture
@@ -40,12 +41,14 @@ def test_votes_end_however_the_ranks_differ(group):
 def judged(*stages, world=64):
     capture = capture_of(*stages, gpu="H100")
     capture.runs[0].gpus = world
+    note_rank_tests(capture.runs[0].stages)
     return analyse(capture)
 
 
 def rank(number, **options):
     stage = training(skipped=0, **options)
-    return replace(stage, gpu=number, rank=Rank(number, 64, 2, 8), ended=1, held=[(0, 900 * MiB)])
+    use = replace(stage.use, held=[(0, 900 * MiB)])
+    return replace(stage, gpu=number, rank=Rank(number, 64, 2, 8), ended=1, use=use)
 
 
 @pytest.mark.parametrize(
@@ -69,13 +72,15 @@ def test_a_script_that_tells_ranks_apart(source, is_alike, write):
 
 
 def test_ranks_whose_tensors_differ(write):
-    varied = replace(rank(1), datasets=[Dataset("Texts", 9, 0, varies=True)])
+    varied = rank(1)
+    varied.covering.datasets = [Dataset("Texts", 9, 0, varies=True)]
     for stages in [rank(0), rank(1, batch=3)], [rank(0), varied], [rank(0)]:
         assert kinds(judged(*stages).gaps) == ["unlike-ranks"]
 
 
 def test_what_rank_1_leaves_on_gpu_0_counts_for_its_whole_machine(write):
-    context = replace(rank(1, layers=0, steps=0), gpu=0, is_aside=True, held=[(0, 0)])
+    context = replace(rank(1, layers=0, steps=0), gpu=0, is_aside=True)
+    context.use.held = [(0, 0)]
     result = judged(rank(0), rank(1), context)
     first, others = result.devices
     assert first.need_bytes == others.need_bytes + 7 * first.overhead["context"]
