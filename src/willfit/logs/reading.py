@@ -47,10 +47,9 @@ def read_excerpts(file: BufferedReader, name: str, phrases: Iterable[str]) -> st
             raise UsageError(f"{name} is {what}.")
     texts, _ = webencodings.iter_decode(chain([first], chunks), "utf-8", errors="replace")
     # NULs are padding: a crash leaves them in a log, and so does cutting one that was UTF-16.
-    texts = (text.replace("\0", "") for text in texts)
-    if len(first) < _CHUNK:
-        return "".join(texts)
-    return _joined(_excerpts(map(str.encode, texts), phrases)).decode(errors="replace")
+    chunks = (text.encode().translate(None, b"\0") for text in texts)
+    kept = b"".join(chunks) if len(first) < _CHUNK else _joined(_excerpts(chunks, phrases))
+    return kept.decode(errors="replace")  # an excerpt may begin inside a character
 
 
 def _unpacked(file: BufferedReader, name: str) -> Iterator[bytes]:
