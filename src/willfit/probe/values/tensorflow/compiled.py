@@ -32,7 +32,7 @@ class Compiled:
         """Its results. There are none for a function that was not traced here."""
         graph = self.graphs.of_function(function)
         if graph is not None and len(graph.inputs) == len(arguments):
-            return _Evaluation(self, graph, arguments).results()
+            return _GraphEvaluation(self, graph, arguments).results()
         self.forget(arguments)
         return []
 
@@ -42,7 +42,7 @@ class Compiled:
                 self.variables.forget(name)
 
 
-class _Evaluation:
+class _GraphEvaluation:
     def __init__(self, owner: Compiled, graph: Any, arguments: Sequence[Value]) -> None:
         self._owner, self._graph = owner, graph
         self._values: dict[str, Value] = {t.name: v for t, v in zip(graph.inputs, arguments)}
