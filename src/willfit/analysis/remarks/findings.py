@@ -19,7 +19,7 @@ _NOTABLE_FRAGMENTATION_BYTES = 256 << 20
 
 
 def find_findings(stage_need: StageNeed, card: CardSpec, in_use: int) -> list[Remark]:
-    """`demand` is the stage that needs most."""
+    """`stage_need` is of the stage that needs most."""
     finders = [_floor, pool_findings, timeline_findings, _single_allocation, _fragmentation]
     finders += [_memory_fraction, _recovery, _catching]
     return [finding for finder in finders for finding in finder(stage_need, card, in_use)]

@@ -67,9 +67,9 @@ class Savings:
         cuts = sorted({at for save in saves for at in (save.position, *save.uses)})
         moments, seen = [], set()
         for start, end in self._steps:
-            likeness = end - start, int(self._allocated[start:end].max()) >> 22
-            if likeness not in seen:
-                seen.add(likeness)
+            fingerprint = end - start, int(self._allocated[start:end].max()) >> 22
+            if fingerprint not in seen:
+                seen.add(fingerprint)
                 edges = [start, *cuts[bisect_right(cuts, start) : bisect_left(cuts, end)], end]
                 for left, right in pairwise(edges):
                     moments.append(left + int(self._allocated[left:right].argmax()))
