@@ -35,7 +35,7 @@ class Site:
 class Uncovered:
     """A line at which the job may do something that was neither run nor tried."""
 
-    kind: UncoveredKind
+    kind: Annotated[UncoveredKind, OR_ANY_TEXT]
     where: str
     code: str
     why: str

@@ -9,10 +9,10 @@ from typing import Tuple
 
 from ...protocol.kinds import Phase
 from ...protocol.records.places import NewFrame, NewSite, NewStack
+from ..runtime.callers import OUR_FOLDERS
 from ..runtime.session import Session
 
 Key = Tuple[int, ...]
-_PROBE = os.path.dirname(os.path.dirname(__file__))
 UNSEEN_FRAME = "call_or_remember"  # the scout's, which comes and goes
 
 
@@ -73,7 +73,7 @@ class Sites:
 
 def frames_from(frame: FrameType | None) -> list[FrameType]:
     """Less the probe's own, which lie innermost when it handles an operator."""
-    while frame is not None and frame.f_code.co_filename.startswith(_PROBE):
+    while frame is not None and frame.f_code.co_filename.startswith(OUR_FOLDERS):
         frame = frame.f_back
     frames = []
     while frame is not None:

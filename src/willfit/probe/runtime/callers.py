@@ -11,7 +11,8 @@ from types import FrameType
 
 from ...protocol.packages import installed_package, program_among
 
-_PROBE = os.path.dirname(os.path.dirname(__file__)) + "/"
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+OUR_FOLDERS = (f"{_PACKAGE}/probe/", f"{_PACKAGE}/protocol/")  # all that runs inside the job
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 _TESTS_TRUTH = re.compile("JUMP|EXTENDED_ARG|TO_BOOL|UNARY_NOT")
 _ASKS_TRUTH = re.compile(r"\.item\(|(?<!\.)\bbool\(")
@@ -53,7 +54,7 @@ def script_frames() -> list[FrameType]:
 def package_of(file: str) -> str | None:
     """Empty for the user's own code, and None for Python's and ours."""
     installed = installed_package(file)
-    if file.startswith(_PROBE):
+    if file.startswith(OUR_FOLDERS):
         return None
     if installed:
         return installed

@@ -7,13 +7,13 @@ import os
 from typing import Tuple
 
 from ....protocol.records.places import NewFrame, NewStack
+from ...runtime.callers import OUR_FOLDERS
 from ...runtime.session import Session
 
 Line = Tuple[str, int, str]  # file, number, function
 Trace = Tuple[Line, ...]  # innermost first
 
 _FIRST_NUMBER = 1 << 28  # clear of those of live stacks
-_PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 class Traces:
@@ -25,7 +25,7 @@ class Traces:
 
     def stack(self, trace: Trace) -> int:
         """Less what called the traced function: it may be called from elsewhere later."""
-        ours = [index for index, line in enumerate(trace) if line[0].startswith(_PROBE)]
+        ours = [index for index, line in enumerate(trace) if line[0].startswith(OUR_FOLDERS)]
         trace = trace[: max(ours, default=len(trace))]
         if trace not in self._stacks:
             lines = [self._line(line) for line in trace]
