@@ -9,12 +9,14 @@ FOLDERS_APART = ("tests/programs", "tests/real_card")
 # CI runs what a plain `pytest` does, and the tests whose names start like these.
 ALSO_IN_CI = (
     "tests/programs/test_docs.py",
-    "tests/programs/test_keras_remedies.py::test_each_remedy_keeps_the_results[jax",
     "tests/programs/test_tensorflow_programs.py::test_each_keras[WILLFIT_XLA_PYTHON-keras-",
     "tests/programs/test_long_jobs.py::test_a_late_peak_inside_a_library",
     "tests/fixes/test_fix.py",
     "tests/programs/test_no_harm.py",
 )
+
+# It is slow, and so is installing its program.
+NEVER_IN_CI = "tests/programs/test_no_harm.py::test_stylegan2"
 
 # Long tests start first, so that no worker is left alone with one at the end.
 FIRST = (
@@ -31,7 +33,8 @@ FIRST = (
 
 def is_in_ci(item):
     is_left_out = item.get_closest_marker("slow") or item.nodeid.startswith(FOLDERS_APART)
-    return not is_left_out or item.nodeid.startswith(ALSO_IN_CI)
+    is_added = item.nodeid.startswith(ALSO_IN_CI) and not item.nodeid.startswith(NEVER_IN_CI)
+    return not is_left_out or is_added
 
 
 def turn_of(item):

@@ -9,8 +9,9 @@ from conftest import ROOT, MiB, cli, kinds, needs_torch, one_line
 
 import willfit
 from willfit.analysis.measures.scratch_sizes import preferred_bytes
-from willfit.formats.capture import Convolution
+from willfit.formats.capture import CardUse, Convolution
 from willfit.formats.capture.file import dump_capture, load_capture
+from willfit.protocol.records.marks import Convolved
 
 CONVOLUTION = """
 layer = nn.Conv2d(64, 64, 3, padding=1, bias=False).cuda().half().requires_grad_(False)
@@ -135,7 +136,7 @@ def test_a_capture_with_an_impossible_convolution_is_refused(tmp_path):
         capture = load_capture(file, "saved")
     stage = capture.runs[0].stages[0]
     shapeless = Convolution("output", 4, False, (), (8, 8, 3, 3), (1, 8, 9, 9), (1, 1))
-    for damage in {"convolved": [(0, 1)]}, {"convolutions": [shapeless]}:
+    for damage in {"marks": [(0, Convolved(1))]}, {"use": CardUse(convolutions=[shapeless])}:
         capture.runs[0].stages[0] = replace(stage, **damage)
         (tmp_path / "damaged").write_bytes(dump_capture(capture))
         with pytest.raises(willfit.UsageError, match=r"points nowhere|shapes are impossible"):

@@ -111,7 +111,8 @@ def test_a_fault_after_the_real_job_leaves_its_exit_code(function, write, machin
     write("""
         import json, os, sys
         from _willfit.probe.runtime.process import describe_process
-        failure = {"process": describe_process(False), "error": "ResourceExhaustedError: OOM"}
+        from _willfit.protocol.real_run import OutOfMemory
+        failure = OutOfMemory(describe_process(False), error="ResourceExhaustedError: OOM")
         with open(os.environ["PYTHONPATH"].split(":")[0] + "/1.failure", "w") as file:
             json.dump(failure, file)
         sys.exit(7)

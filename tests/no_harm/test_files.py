@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import webencodings
 from conftest import ROOT, MiB, cli, kinds, snapshot
 
 import willfit
@@ -42,7 +43,8 @@ def test_random_operations_agree_with_real_ones(as_root):
     user = NOBODY if os.geteuid() == 0 and not as_root else {}
     with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
         os.chmod(folder, 0o777)
-        shutil.copytree(Path(willfit.__file__).parent, f"{folder}/willfit")
+        for package in willfit, webencodings:  # all that `check` imports
+            shutil.copytree(Path(package.__file__).parent, f"{folder}/{package.__name__}")
         shutil.copytree(
             ROOT / "tests/jobs", folder, dirs_exist_ok=True, copy_function=shutil.copyfile
         )
