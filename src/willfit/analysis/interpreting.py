@@ -46,8 +46,7 @@ def _with_unlike_ranks(stage: Stage, stages: list[Stage]) -> Stage:
 
 def _by_memory(stage: Stage, peers: list[Stage]) -> Iterator[str]:
     assert stage.rank
-    varies = any(data.varies for each in peers for data in each.covering.datasets)
-    if varies or any(each.noted("varied-shapes") for each in peers):
+    if any(each.skipped_varied_data for each in peers):
         yield "their batches vary in shape"
     first = {size for each in peers if each.rank and not each.rank.number for size in _sizes(each)}
     own = _sizes(stage)

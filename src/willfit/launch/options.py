@@ -3,16 +3,13 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from willfit.formats.capture import Run
 from willfit.formats.journal.op_trace import OpTrace
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.protocol.remedies import Remedies
-from willfit.protocol.settings import OpTraceDepth
+from willfit.protocol.settings import OpTraceDepth, Ranks
 from willfit.sandbox import Protection
-
-Ranks = Literal["auto", "all", "distinct"]  # which of them are run
 
 
 @dataclass(frozen=True)

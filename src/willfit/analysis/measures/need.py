@@ -135,13 +135,8 @@ class StageNeed:
             high = limit + self.stage.allocator.segment_bytes
         if collects_garbage(self.stage.allocator) and self._run_limit == math.inf:
             high /= self.stage.allocator.collects_above  # with so much room, none is collected
-        high += _VARIED_SHAPES_MARGIN * allocated * self._skipped_varied_data
+        high += _VARIED_SHAPES_MARGIN * allocated * self.stage.skipped_varied_data
         return low, high
-
-    @cached_property
-    def _skipped_varied_data(self) -> bool:
-        in_loop = bool(self.stage.noted("varied-shapes"))
-        return in_loop or any(data.varies for data in self.stage.covering.datasets)
 
     def need_range(self, card: CardSpec) -> tuple[int, int]:
         (low, high), (least, most) = self.pool_range(card), card.context_range_bytes

@@ -114,6 +114,11 @@ class Stage:
         """Whether TensorFlow rewrote a graph to fit this card, as by swapping tensors out."""
         return any(site.operation in _ADDED_TO_FIT for site in self.sites)
 
+    @property
+    def skipped_varied_data(self) -> bool:
+        in_loop = bool(self.noted("varied-shapes"))
+        return in_loop or any(data.varies for data in self.covering.datasets)
+
     def overlaps(self, other: "Stage") -> bool:
         return self.started <= other.ended and other.started <= self.ended
 
