@@ -212,7 +212,9 @@ class Dataflow:
     def bind(self, caller: StatementFacts | None, first: Statement, frame: FrameType) -> None:
         """Ties a function's parameters and result to the statement that called it, if one did."""
         self._bound.add((caller, id(frame.f_code)))
-        function = function_of(first)
+        # What torch.compile has rewritten begins at its `def`, as does a function of one line.
+        is_header = getattr(first.node, "name", None) == frame.f_code.co_name
+        function = first if is_header else function_of(first)
         if function is None:
             return
         self.version += 1
