@@ -35,6 +35,7 @@ def needs_torch(release):
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "no-calibrations"))
+    monkeypatch.setenv("WILLFIT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in "CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF":
         monkeypatch.delenv(name, raising=False)
 

@@ -19,6 +19,7 @@ from willfit.protocol.settings import (
     WarmSettings,
     save_settings,
 )
+from willfit.sandbox.cache import cache_folder
 
 # What the allocator sees unless the capacity is enforced. Expandable segments reserve addresses
 # for more than all of it, for each pool and stream, so it cannot be much larger.
@@ -91,6 +92,8 @@ def install_probe(
         timeout=min(options.timeout, _LONGEST_TIMEOUT),
         allows_every_host=options.protection.allows_every_host,
         protected=not options.protection.unprotected,
+        is_sealed=options.protection.is_sealed,
+        cache=str(cache_folder() or ""),
         finds_settings=options.on_setting_sources is not None,
         longest_side=options.variation.longest_side,
         warm=warm,

@@ -9,17 +9,19 @@ from contextlib import suppress
 from typing import Any
 
 from ..protocol.records.process import FrameworkLoading, Raised
-from . import ranks
-from .cover.clock import note_missing_input
-from .cover.shared import SharedState
+from .compilers import spare_compilers
 from .runtime.imports import ImportWatcher
 from .runtime.process import describe_process, uncaught_error
 from .runtime.session import Session
-from .uploads import hold_back
 
 
 def start(run_directory: str) -> None:
-    session = Session(run_directory)
+    session, imports = Session(run_directory), ImportWatcher()
+    spare_compilers(session, imports)  # first, so that the probe's own bytecode is kept too
+    from . import ranks
+    from .cover.clock import note_missing_input
+    from .cover.shared import SharedState
+    from .uploads import hold_back
 
     def announce(forked: bool) -> None:
         if not session.is_trial:
@@ -40,8 +42,10 @@ def start(run_directory: str) -> None:
         link = ranks.attach(session, imports, contents[0])
         from .cover.job import JobState
         from .cover.torch import PyTorch
+        from .cover.torch.compiled_branches import watch_compiled_branches
         from .cover.trace.call_tracer import CallTracer
 
+        watch_compiled_branches(session, recorder.steps, imports)
         adapter = PyTorch(session, recorder.steps, link, contents[0])
         tracer = CallTracer(JobState(session, recorder.steps, adapter, shared))
         recorder.on_allocation = tracer.allocating
@@ -90,7 +94,6 @@ def start(run_directory: str) -> None:
     atexit.register(report_uncaught_error)
     with suppress(RuntimeError):  # no standard error
         faulthandler.enable()
-    imports = ImportWatcher()
     imports.watch("torch", attach_to_torch, before=lambda: session.write(FrameworkLoading()))
     imports.watch(
         "tensorflow", attach_to_tensorflow, before=lambda: session.write(FrameworkLoading())

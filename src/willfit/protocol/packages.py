@@ -11,6 +11,12 @@ FRAMEWORK_PACKAGES = (
 )
 _LAUNCHERS = ("absl", "click", "fire", "hydra", "typer")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+_GENERATED = re.compile(r"/willfit-[^/]+/(?:inductor|triton)/|/(\w\w)/c\1[a-z2-7]{49}\.py$")
+
+
+def is_generated(file: str) -> bool:
+    """By Inductor or Triton. Inductor names a file by its hash, wherever its cache is."""
+    return bool(_GENERATED.search(file))
 
 
 def installed_package(file: str) -> str:

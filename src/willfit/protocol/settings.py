@@ -63,6 +63,8 @@ class DryRunSettings:
     timeout: float
     allows_every_host: bool
     protected: bool
+    is_sealed: bool  # nothing that the job writes or sends is real
+    cache: str  # the folder of what earlier checks compiled, unless it is empty
     finds_settings: bool
     longest_side: int  # to which images are shrunk, unless it is 0
     began: float

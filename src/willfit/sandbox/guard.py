@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from willfit.errors import UsageError
 from willfit.formats.capture import HeldBack
+from willfit.sandbox.cache import keep_offered
 from willfit.sandbox.confinement import Confinement
 from willfit.sandbox.downloads import keep_downloads
 from willfit.sandbox.layer import MARK, changed_files
@@ -151,6 +152,7 @@ class Sandbox:
         """Call when no process of the job is left."""
         open_up(self._run_directory)
         open_up(self._memory)
+        keep_offered(self._run_directory)
         kept = keep_downloads(self._run_directory, set(self._policy.own_servers))
         held = [*self._policy.settle(), *(_noted(*note) for note in self._notes())]
         for root in self._run_directory, self._memory:

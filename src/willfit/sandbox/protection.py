@@ -16,3 +16,8 @@ class Protection:
     @property
     def allows_every_host(self) -> bool:
         return Endpoint(EVERY_HOST) in self.allow_hosts and not self.offline
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether all that the job writes or sends is held back."""
+        return not (self.unprotected or self.allow_write or self.allow_hosts)

@@ -10,10 +10,9 @@ from functools import cached_property
 from pathlib import Path
 
 from willfit.formats.capture import STANDARD_LIBRARY, Stage
-from willfit.protocol.packages import FRAMEWORK_PACKAGES, installed_package
+from willfit.protocol.packages import FRAMEWORK_PACKAGES, installed_package, is_generated
 from willfit.protocol.records.process import Process
 
-_GENERATED = re.compile(r"/willfit-[^/]+/(?:inductor|triton)/")
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|(?<![a-z])oom(?![a-z])|reduce_batch_size|resource_?exhausted", re.I
 )
@@ -26,7 +25,7 @@ def package_of(file: str, process: Process) -> str:
         return installed
     if file in ("<string>", "<stdin>") and not any(".py" in word for word in process.arguments[:2]):
         return ""
-    if file.startswith(("<", process.standard_library + "/")) or _GENERATED.search(file):
+    if file.startswith(("<", process.standard_library + "/")) or is_generated(file):
         return STANDARD_LIBRARY
     if file.startswith(str(Path(__file__).resolve().parents[1]) + "/"):
         return "willfit"

@@ -9,7 +9,7 @@ import re
 import sys
 from types import FrameType
 
-from ...protocol.packages import installed_package, program_among
+from ...protocol.packages import installed_package, is_generated, program_among
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 OUR_FOLDERS = (f"{_PACKAGE}/probe/", f"{_PACKAGE}/protocol/")  # all that runs inside the job
@@ -52,12 +52,14 @@ def script_frames() -> list[FrameType]:
 
 
 def package_of(file: str) -> str | None:
-    """Empty for the user's own code, and None for Python's and ours."""
+    """Empty for the user's own code, and None for Python's, a compiler's and ours."""
     installed = installed_package(file)
     if file.startswith(OUR_FOLDERS):
         return None
     if installed:
         return installed
+    if is_generated(file):
+        return None
     is_console_script = os.path.dirname(file) == os.path.dirname(sys.executable)
     return None if is_console_script or file.startswith(("<", _STANDARD_LIBRARY)) else ""
 
