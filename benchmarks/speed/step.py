@@ -1,61 +1,51 @@
-"""Time one GPT-2 training step under `willfit check`, against PyTorch's MemTracker on fake tensors.
+"""Time a real training step under `willfit check --no-skip`, against the same on the bare card.
 
-Needs torch and transformers. Exits with 1 if willfit's share of the time is over the target.
+Needs torch, torchvision and transformers. Exits with 1 if a ratio is over the target, or if the two
+peaks differ.
 """
 
+import argparse
 import os
-import statistics
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
+from pathlib import Path
 
-TARGET = 1 / 30
-STEPS = 6
+from bare import CARD, bare_card
+
+import willfit
+
+TARGET = 2.0
+JOB = Path(__file__).with_name("step_job.py")
+MODELS = ["gpt2", "resnet50", "small_transformer", "recurrent", "perceptron"]
 
 
-def median_step(tracked: bool) -> float:
-    """In CPU seconds, without the first two steps, which fill caches."""
-    import torch
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    times = []
-    with ExitStack() as contexts:
-        if tracked:
-            from torch._subclasses.fake_tensor import FakeTensorMode
-            from torch.distributed._tools.mem_tracker import MemTracker
-
-            contexts.enter_context(FakeTensorMode())
-        device = "cpu" if tracked else "cuda"  # fake CUDA tensors need a driver for backward
-        with torch.device(device):
-            model = GPT2LMHeadModel(GPT2Config())
-        optimizer = torch.optim.AdamW(model.parameters())
-        if tracked:
-            tracker = MemTracker()
-            tracker.track_external(model, optimizer)
-            contexts.enter_context(tracker)
-        for _ in range(STEPS):
-            began = time.process_time()
-            tokens = torch.randint(50257, (8, 1024)).to(device)
-            model(tokens, labels=tokens).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            times.append(time.process_time() - began)
-            if tracked:
-                tracker.reset_mod_stats()
-    return statistics.median(times[2:])
+def seconds_and_peak(output: str) -> tuple[float, int]:
+    seconds, peak = output.split()[-2:]
+    return float(seconds), int(peak)
 
 
 def main() -> None:
-    import willfit
-
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--repeats", type=int, default=3, help="of which the quickest counts")
+    options = parser.parse_args()
     os.environ["USE_HUB_KERNELS"] = "0"
-    job = [sys.executable, __file__]
-    ours = float(willfit.check([*job, "plain"], gpu="RTX 3090").output.split()[-1])
-    theirs = float(subprocess.check_output([*job, "tracked"], text=True).split()[-1])
-    print(f"willfit {ours:.3f} s, MemTracker {theirs:.2f} s: 1/{theirs / ours:.0f} (target 1/30)")
-    sys.exit(ours / theirs > TARGET)
+    has_missed = False
+    for model in options.models:
+        job, bare, checked = [sys.executable, str(JOB), model], [], []
+        for _ in range(options.repeats):
+            with bare_card() as variables:
+                output = subprocess.check_output(job, env=variables, text=True)
+            bare.append(seconds_and_peak(output))
+            checked.append(seconds_and_peak(willfit.check(job, gpu=CARD, no_skip=True).output))
+        (theirs, bare_peak), (ours, peak) = min(bare), min(checked)
+        print(
+            f"{model}: bare {theirs * 1e3:.2f} ms, check {ours * 1e3:.2f} ms: "
+            f"{ours / theirs:.2f} times (target {TARGET}); peaks of {bare_peak:,} and {peak:,}"
+        )
+        has_missed |= ours / theirs > TARGET or peak != bare_peak
+    sys.exit(has_missed)
 
 
 if __name__ == "__main__":
-    print(median_step(sys.argv[1] == "tracked")) if sys.argv[1:] else main()
+    main()

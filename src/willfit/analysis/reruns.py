@@ -14,6 +14,14 @@ def wants_all_ranks(run: Run) -> bool:
     )
 
 
+def may_have_failed_on_stand_in(run: Run) -> bool:
+    """On one that it got where following values had been given up, to save time."""
+    return run.ending == "exited" and any(
+        stage.noted("unfollowed-value") and stage.exit_code != 0 and all(stage.allocations.block)
+        for stage in run.stages
+    )
+
+
 def has_jumped(run: Run) -> bool:
     return any(
         stage.stopped == "strayed" or any(not skip.is_scouted for _, skip in stage.marked(Skip))

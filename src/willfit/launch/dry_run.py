@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from willfit.analysis.reruns import (
     has_jumped,
+    may_have_failed_on_stand_in,
     refutes_nothing,
     skipping_may_have_broken,
     wants_all_ranks,
@@ -29,6 +30,10 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
     run, output = _run_once(command, card, options)
     if options.ranks == "auto" and wants_all_ranks(run):
         options, seconds = replace(options, ranks="all"), run.seconds
+        run, output = _run_once(command, card, options)
+        run = replace(run, seconds=seconds + run.seconds)
+    if may_have_failed_on_stand_in(run):
+        options, seconds = replace(options, follows_every_value=True), run.seconds
         run, output = _run_once(command, card, options)
         run = replace(run, seconds=seconds + run.seconds)
     while options.skips and skipping_may_have_broken(run):

@@ -88,6 +88,7 @@ def install_probe(
         steps=options.steps,
         skips=options.skips,
         jumps=options.skips and options.jumps,
+        follows_every_value=options.follows_every_value,
         patience=PATIENCE,
         timeout=min(options.timeout, _LONGEST_TIMEOUT),
         allows_every_host=options.protection.allows_every_host,

@@ -49,5 +49,6 @@ class Options:
     gpus: int = 1
     ranks: Ranks = "auto"
     jumps: bool = True  # without it, iterations are still scouted if they may be skipped
+    follows_every_value: bool = False  # even where nothing has wanted one so far
     accepted: tuple[str, ...] = ()
     on_run: Callable[[Run], None] = lambda run: None  # after each that starts cold

@@ -39,7 +39,7 @@ class FlopCounter:
         self._counted = names | {f"{name}.out" for name in names}
         for name in names & set(kernels.kernels_of("CUDA")):
             kernels.watch(name, "CUDA")
-        kernels.observers.append(self._count)
+        kernels.observe(self._count)
 
     def _count(self, kernel: Any, arguments: Arguments, keywords: Keywords, result: Any) -> None:
         if kernel.name in self._counted and kernel.key is torch._C.DispatchKey.CUDA:
@@ -75,7 +75,7 @@ class SaveTracer:
         self._saving.start()
         around_modules(self._call)
         card.side_streams.follow()
-        kernels.observers.extend([self._see_writes, self._see_chance])
+        kernels.observe(self._see_writes, self._see_chance)
 
     def _address(self, tensor: Any) -> int:
         if not isinstance(tensor, torch.Tensor) or not self._card.holds(tensor):

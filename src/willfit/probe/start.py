@@ -38,7 +38,7 @@ def start(run_directory: str) -> None:
         recorder = record(session)  # which ends the process if the wheel will not do
         from .values.torch import attach as supply_values
 
-        contents.append(supply_values(session, imports))
+        contents.append(supply_values(session, imports, recorder.steps))
         link = ranks.attach(session, imports, contents[0])
         from .cover.job import JobState
         from .cover.torch import PyTorch
@@ -46,9 +46,9 @@ def start(run_directory: str) -> None:
         from .cover.trace.call_tracer import CallTracer
 
         watch_compiled_branches(session, recorder.steps, imports)
-        adapter = PyTorch(session, recorder.steps, link, contents[0])
+        adapter = PyTorch(session, recorder, link, contents[0])
         tracer = CallTracer(JobState(session, recorder.steps, adapter, shared))
-        recorder.on_allocation = tracer.allocating
+        recorder.on_allocation, recorder.on_requests = tracer.allocating, tracer.repeated
 
     def attach_to_tensorflow(tensorflow: object) -> None:
         from .record.tensorflow import attach as record

@@ -17,6 +17,7 @@ NoteKind = Literal[
     # Values that were made up
     "read",  # the script read one
     "unknown-shape",  # it read one that may be a size
+    "unfollowed-value",  # it wanted one from a place where they were no longer followed
     "waits",  # a loop waits for one,
     "wait",  # and was ended with its memory steady,
     "growing-wait",  # or while that still grew

@@ -59,6 +59,7 @@ class DryRunSettings:
     steps: int | None
     skips: bool
     jumps: bool
+    follows_every_value: bool
     patience: float  # seconds for iterations that nothing calls into doubt
     timeout: float
     allows_every_host: bool

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from types import CodeType, FrameType
 from typing import Any, Callable, ContextManager, Hashable
 
+from ..record.steps import Requests
 from .data.datasets import Datasets
 from .data.feeds import Feed
 from .gauges import Gauges
@@ -42,6 +43,8 @@ class Scout:
     def iteration_begins(self, may_scout: bool) -> None: ...
 
     def allocating(self, request: int) -> None: ...
+
+    def repeated(self, requests: Requests) -> None: ...
 
     def model_is_called(self, frame: FrameType) -> None: ...
 

@@ -65,7 +65,7 @@ class Payloads:
         more = tensor.numel() - old.count
         if more > 0 and tensor.dim() == 1 and old.level == KNOWN:
             pad = torch.nn.functional.pad
-            contents.put(tensor, lambda mode: pad(old.read(), (0, more)), None).level = KNOWN
+            contents.put(tensor, lambda mode: pad(old.read(), (0, more)), None, KNOWN)
         return tensor
 
     def _locate(self, address: int, count: int, type_number: int) -> tuple[int, Any]:
@@ -116,8 +116,8 @@ class Payloads:
 
         self._contents.after_kernel()
         base = self._contents.remainder_at(start, layout, count)
-        cell = self._contents.put_at(start, layout, count, recipe, base)
-        cell.level = max(base.level if base else 0, *[level for level, _, _ in known])
+        level = max(base.level if base else 0, *[level for level, _, _ in known])
+        cell = self._contents.put_at(start, layout, count, recipe, base, level)
         cell.is_tally = any(is_tally for _, is_tally, _ in known)
         cell.cost, cell.depth = count, 1
         if base is not None:

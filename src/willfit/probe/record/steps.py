@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from time import monotonic
-from typing import Callable, Hashable
+from typing import Callable, Hashable, Iterable, NamedTuple
 
 from ...protocol.kinds import StopReason
 from ...protocol.records.places import StepBegan
@@ -20,6 +20,16 @@ STEADY_SECONDS = 10.0
 NOTABLE_GROWTH = 1.005
 
 MOST_ALLOCATIONS = 2_000_000
+
+
+class Requests(NamedTuple):
+    """Several in a row, all from one thread."""
+
+    sizes: list[int]
+    levels: list[int]  # the bytes allocated, with each
+    sites: list[int]  # 0 where no step could begin
+    thread: int
+    is_backward: bool
 
 
 class Steps:
@@ -41,20 +51,33 @@ class Steps:
         self._recent: set[int] = set()
         self._before_update: set[int] = set()
         self._calls: set[Hashable] = set()
+        # For a recorder that hears of most allocations late.
+        self.catch_up: Callable[[], None] = lambda: None
+        self.on_step_sites: Callable[[set[int]], None] = lambda sites: None
         self.mark_progress()
 
     def allocated(self, site: int, may_begin_step: bool) -> None:
-        self.allocations += not self.is_scouted
-        if self.allocations > MOST_ALLOCATIONS:
-            self._stop("size")
+        self._count(1)
         if may_begin_step:
             if site in self._before_update:
                 self._begin()
             self._recent.add(site)
 
+    def repeated(self, count: int, sites: Iterable[int]) -> None:
+        """Allocations of which none began a step."""
+        self._count(count)
+        self._recent.update(sites)
+
+    def _count(self, allocations: int) -> None:
+        self.allocations += 0 if self.is_scouted else allocations
+        if self.allocations > MOST_ALLOCATIONS:
+            self._stop("size")
+
     def updated(self) -> None:
+        self.catch_up()
         self._before_update |= self._recent
         self._recent.clear()
+        self.on_step_sites(self._before_update)
 
     @property
     def finished(self) -> int:
@@ -88,6 +111,7 @@ class Steps:
     def _begin(self) -> None:
         for seen in self._recent, self._before_update, self._calls:
             seen.clear()
+        self.on_step_sites(self._before_update)
         self.number += 1
         if self._session.settings.steps is None:
             is_too_large = self._peak_bytes() > self._session.settings.capacity

@@ -79,9 +79,19 @@ def _word(address: int) -> int:
     return ctypes.c_size_t.from_address(address).value
 
 
+def frame_data(frame: FrameType) -> int:
+    """From Python 3.11 the interpreter keeps that apart from the object."""
+    return _word(id(frame) + 3 * _WORD) if sys.version_info >= (3, 11) else id(frame)
+
+
+def first_variable_of(frame: FrameType) -> int | None:
+    """Its address, or None if the layout of frames is unknown."""
+    offset = _offset_of_slots()
+    return None if offset is None else _slots(frame, offset)
+
+
 def _slots(frame: FrameType, offset: int) -> int:
-    data = _word(id(frame) + 3 * _WORD) if sys.version_info >= (3, 11) else id(frame)
-    return data + offset * _WORD
+    return frame_data(frame) + offset * _WORD
 
 
 def _named_slots(code: CodeType) -> int:

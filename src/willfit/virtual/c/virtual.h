@@ -40,6 +40,11 @@ static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15 + 1;
+    return hash ^ hash >> 29;
+}
+
 #pragma GCC visibility push(hidden)
 
 /* card.c: the launcher's description of the card. */
@@ -88,6 +93,8 @@ int refuse(const char *call, int error);
 void may_take_more(size_t bytes);
 
 /* memory.c: `caller` is the return address of the API call. */
+#define ARENA_START ((uintptr_t)16 << 40)
+#define ARENA_SIZE ((size_t)64 << 40)
 enum memory_type { UNREGISTERED, PINNED, DEVICE, MANAGED };
 struct region {
     uintptr_t start;
@@ -162,7 +169,25 @@ int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch, si
               size_t height);
 int set_bytes(void *to, int byte, size_t size);
 
-/* torch.c: all that the card knows of PyTorch. */
+/* python_stack.c */
+enum { EMPTY_STACK = 1 };
+struct python_stack {
+    uint64_t fingerprint; /* 0 if the stack cannot be read */
+    const void *module;   /* the innermost that is being called */
+    bool is_in_new_call;  /* of the outermost, which the probe has not yet marked */
+};
+struct python_stack read_python_stack(void);
+
+/* tags.c */
+enum { BLOCK_RING = 1 << 20 };
+/* To the last is added the slot of the settled place that made the block. */
+enum tag { UNTAGGED, NOTED, KNOWN_VALUES, FRESH_ZEROS, UNFOLLOWED = 1 << 15 };
+enum block_change { VALUES_LOST, VALUES_USED, STRAY_LAUNCH };
+uint16_t *tag_of(const void *block);
+void report_change(const void *block, enum block_change change);
+void lose_values(const void *block, uint16_t new_tag);
+
+/* torch.c */
 bool torch_pools(const void *caller);
 bool beside_torch(const void *caller);
 int torch_private_pool(void);
@@ -211,13 +236,17 @@ const char *take_tensor_shape(void);
 extern _Thread_local bool has_launched;
 bool is_in_operator(void);
 int launch_kernel(void);
+void report_stray_launches(void);
+void excuse_launches(void);
 void block_freed(void *block, size_t size);
 void read_back(void *to, size_t size);
 
 #pragma GCC visibility pop
 
-extern _Atomic size_t willfit_launches;
+extern _Atomic size_t willfit_launches, willfit_foreign_launches;
 extern size_t willfit_allocated, willfit_peak_allocated;
 void willfit_release_lines(void);
+void willfit_enter_operator(void);
+void willfit_leave_operator(void);
 void willfit_get_contents(const void *address, struct contents *contents);
 void willfit_set_contents(void *address, size_t size, int state, uint64_t pattern);

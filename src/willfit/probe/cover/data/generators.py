@@ -37,8 +37,10 @@ class GeneratorFeed(Feed):
         return self.data.has_arrays and not (self.data.is_on_card or self._uses_card)
 
     def _draw(self) -> Any:
+        self._steps.catch_up()
         before = self._steps.allocations
         item = next(self._loop_iterator.iterator)
+        self._steps.catch_up()
         self._uses_card |= self._steps.allocations != before
         self._drawn += 1
         return item

@@ -74,6 +74,10 @@ class Ballast(ABC):
             has_copies = padding is not None and padding.share_left() > 0
             self._loads.append((blocks, len(blocks), padding if has_copies else None, address))
 
+    @property
+    def is_carried(self) -> bool:
+        return bool(self._loads)
+
     def release(self) -> None:
         if self._loads:
             freed = self._newly_freed()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Iterable
+
 from ..dataflow.syntax import Statement
 from ..jump.growth import MemoryGrowth
 from .loop import Loop
@@ -52,11 +54,11 @@ class Loops:
         self.running.clear()
         self._owners.clear()
 
-    def requested(self, request: int, allocated: int) -> None:
-        """`allocated` includes the request. Some loop must be running."""
+    def requested(self, sizes: Iterable[int], highest: int) -> None:
+        """`highest` is the most that was allocated, with any of them. Some loop must be running."""
         for loop in self.running:
-            loop.fingerprints.reach(allocated)
-        self.running[-1].fingerprints.requests.add(request)
+            loop.fingerprints.reach(highest)
+        self.running[-1].fingerprints.requests.update(sizes)
 
     def close_iteration(self, loop: Loop, used_masks: bool) -> bool:
         """Returns whether it went higher than the others, with nothing to explain that."""

@@ -7,8 +7,9 @@ from typing import Any, Callable, ContextManager, Hashable
 import torch
 
 from ...ranks.link import Link
-from ...record.steps import Steps
+from ...record.torch.known_sites import KnownSites
 from ...record.torch.landmarks import BACKWARD_CALL, MODULE_CALL
+from ...record.torch.recorder import Recorder
 from ...runtime.hide_from_compiler import hide_from_compiler, plainly, set_compiler
 from ...runtime.session import Session
 from ...values.torch.contents import Contents
@@ -23,8 +24,12 @@ from .scout import ModuleScout
 
 
 class _Unseen:
+    def __init__(self, known_sites: KnownSites) -> None:
+        self._known_sites = known_sites
+
     def __enter__(self) -> None:
         self._compiler = set_compiler(None)
+        self._known_sites.pause()
         self._guards = torch._C.DisableTorchFunction(), plainly()
         for guard in self._guards:
             guard.__enter__()
@@ -32,6 +37,7 @@ class _Unseen:
     def __exit__(self, *error: Any) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(*error)
+        self._known_sites.resume()
         set_compiler(self._compiler)
 
 
@@ -39,11 +45,15 @@ class PyTorch(FrameworkAdapter):
     model_calls = MODULE_CALL, BACKWARD_CALL
     can_fork = True
 
-    def __init__(self, session: Session, steps: Steps, link: Link, contents: Contents) -> None:
+    def __init__(
+        self, session: Session, recorder: Recorder, link: Link, contents: Contents
+    ) -> None:
         self._contents, self.counts = contents, TensorCounts(contents)
         self._link, self.peers = link, Peers(link)
-        self.scout = ModuleScout(session, steps, contents)
+        self.scout = scout = ModuleScout(session, recorder.steps, contents)
         self.ballast = TensorBallast(session)
+        self._known_sites = recorder.known_sites
+        self._known_sites.hears_each = lambda: scout.hears_each or self.ballast.is_carried
         self.datasets = Datasets(session, self.holds_card_memory)
         self._loaders = Loaders(session, self.datasets)
 
@@ -63,7 +73,7 @@ class PyTorch(FrameworkAdapter):
         hide_from_compiler(function)
 
     def unseen(self) -> ContextManager[None]:
-        return _Unseen()
+        return _Unseen(self._known_sites)
 
     def loaders(self) -> dict[Hashable, Feed]:
         return self._loaders.live()

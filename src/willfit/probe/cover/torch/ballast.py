@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...runtime.session import Session
-from ...values.torch.frees import Frees
+from ...values.torch.rings import Ring
 from ..gauges import Gauges
 from ..jump.ballast import Ballast
 
@@ -19,7 +19,8 @@ _UNIT = 512  # to which the allocator rounds each request up
 class TensorBallast(Ballast):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._blocks, self._frees = Gauges(session).blocks, Frees(session)
+        self._blocks = Gauges(session).blocks
+        self._frees = Ring(session.library, "willfit_freed", "willfit_frees")
         self._made = ctypes.c_size_t.in_dll(session.library, "willfit_blocks_made")
         self._devices: dict[int, int] = {}  # of the blocks that were counted, by address
 

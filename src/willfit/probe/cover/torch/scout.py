@@ -19,7 +19,7 @@ from torch.optim import optimizer as optimizers
 from ....protocol.records.allocator import SeenAs
 from ....protocol.records.coverage import ScoutingBegan
 from ....protocol.records.marks import Skip
-from ...record.steps import Steps
+from ...record.steps import Requests, Steps
 from ...record.torch.landmarks import BACKWARD_CALL
 from ...runtime.session import Session
 from ...values.torch.contents import Contents
@@ -31,6 +31,7 @@ from .remembered import DeferredWork
 Module: Any = torch.nn.Module
 _call_module, _set_attribute = Module._call_impl, Module.__setattr__
 _SCOUTED_FOR_EACH_RUN = 10  # in seconds, so that what a model reads unseen shows in time
+_UNSEEN = -(1 << 60)  # the level at a point that no real iteration came to
 _TOLERANCE, _TOLERANCE_OF_CARD = 0.005, 0.004  # of the peak; and of the card, for any peak
 
 
@@ -119,6 +120,7 @@ class ModuleScout(Scout):
             key = self._signature(module, arguments, keywords)
             if key is None:  # then the modules inside it are remembered
                 return _call_module(module, *arguments, **keywords)
+            self._steps.catch_up()
             self._arrive(key)
             self._call, self._requests = module, 0
             try:
@@ -126,9 +128,11 @@ class ModuleScout(Scout):
                     return self._deferred.answer(memory.results[key], arguments, keywords)
                 before = memory.footprint(module)
                 result = _call_module(module, *arguments, **keywords)
+                self._steps.catch_up()
                 memory.learn(module, key, before, (arguments, keywords), result, self._requests)
                 return result
             finally:
+                self._steps.catch_up()
                 self._call = None
 
         def set_attribute(module: Any, name: str, value: Any) -> None:
@@ -166,6 +170,22 @@ class ModuleScout(Scout):
         elif not self.is_on:
             self._requests = hash((self._requests, request))
 
+    def repeated(self, requests: Requests) -> None:
+        if not self._hooks or requests.is_backward or requests.thread != self._thread:
+            return
+        if self._call is None:
+            for size, level in zip(requests.sizes, requests.levels):
+                if level - size > self._levels.get(size, _UNSEEN):
+                    self._levels[size] = level - size
+        else:
+            for size in requests.sizes:
+                self._requests = hash((self._requests, size))
+
+    @property
+    def hears_each(self) -> bool:
+        """Whether any allocation may have to wake it."""
+        return self.is_on or self._has_deferred
+
     def model_is_called(self, frame: FrameType) -> None:
         if frame.f_code is BACKWARD_CALL:
             names = frame.f_locals
@@ -181,7 +201,7 @@ class ModuleScout(Scout):
     def _arrive(self, point: Hashable) -> None:
         if not self.is_on:
             self.wake()
-        level, known = self.level(), self._levels.get(point, -(1 << 60))
+        level, known = self.level(), self._levels.get(point, _UNSEEN)
         room, peak = self._session.settings.available, self._gauges.peak.value
         tolerance = max(_TOLERANCE * peak, min(_TOLERANCE_OF_CARD * room, (room - peak) / 1000))
         if self.is_on and level > known + tolerance:
@@ -217,6 +237,7 @@ class ModuleScout(Scout):
         call, self._call, self._has_deferred = self._call, self, False
         self._session.library.willfit_locate_again()
         self._deferred.settle()
+        self._steps.catch_up()
         self._call = call
 
     def _stop(self) -> None:

@@ -13,6 +13,7 @@ import threading
 from types import CodeType, FrameType
 
 from ....protocol.packages import FRAMEWORK_PACKAGES
+from ...record.steps import Requests
 from ...runtime import tracing
 from ...runtime.callers import package_of, program_of, script_frames
 from ..dataflow.facts import StatementFacts
@@ -58,7 +59,13 @@ class CallTracer:
             self._check_tracing()
         job.framework.ballast.release()
         if job.loops.running and not job.scout.is_on:
-            job.loops.requested(request, allocated)
+            job.loops.requested((request,), allocated)
+
+    def repeated(self, requests: Requests) -> None:
+        """Those that the card answered by itself, which it does only while no scout is on."""
+        self._job.scout.repeated(requests)
+        if self._job.loops.running:
+            self._job.loops.requested(requests.sizes, max(requests.levels))
 
     def _is_outside_loops(self, frames: list[FrameType]) -> bool:
         """Then the first call's result may be tested before there is any step to wait for."""

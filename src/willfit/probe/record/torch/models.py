@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import gc
 import weakref
-from contextlib import suppress
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable
 
 import torch
 
@@ -13,10 +12,12 @@ from ....protocol.records.allocator import SeenAs
 from ....protocol.records.places import Noted
 from ...runtime.session import Session
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 class Models:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, on_renaming: Callable[[], None]) -> None:
+        self._session, self._on_renaming = session, on_renaming
         self._names: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._unheard: list[weakref.ref[Any]] = []
         self.surveyed = False
@@ -56,6 +57,8 @@ class Models:
     def _learn(self, root: Any) -> None:
         tensors: list[Any] = []
         for path, module in torch.nn.Module.named_modules(root, prefix=type(root).__name__):
+            if self._names.get(id(module), (None, path))[1] != path:
+                self._on_renaming()
             self._names[id(module)] = weakref.ref(module), path
             tensors += [*module._parameters.values(), *module._buffers.values()]
         addresses = _addresses(tensors)
@@ -77,8 +80,8 @@ class Models:
     def _tag_state(self, optimizer: Any) -> None:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._session.write(SeenAs("weights", _addresses(weights)))
-        self._session.write(SeenAs("gradients", _addresses(weight.grad for weight in weights)))
-        self._session.write(SeenAs("optimizer", _addresses(_leaves(optimizer.state))))
+        self._session.write(SeenAs("gradients", _addresses([weight.grad for weight in weights])))
+        self._session.write(SeenAs("optimizer", _addresses(_leaves(optimizer.state.values()))))
 
 
 def _instances(*tests: Callable[[type], bool]) -> list[list[Any]]:
@@ -93,25 +96,30 @@ def _instances(*tests: Callable[[type], bool]) -> list[list[Any]]:
     return found
 
 
-def _leaves(value: object, depth: int = 4) -> Iterator[object]:
-    if depth and isinstance(value, (dict, list, tuple)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item, depth - 1)
-    else:
-        yield value
+def _leaves(values: Iterable[object], depth: int = 4) -> list[object]:
+    leaves: list[object] = []
+    for value in values:
+        if type(value) not in _PLAIN and depth > 1 and isinstance(value, (dict, list, tuple)):
+            leaves += _leaves(value.values() if isinstance(value, dict) else value, depth - 1)
+        else:
+            leaves.append(value)
+    return leaves
 
 
 def _addresses(tensors: Iterable[Any]) -> list[int]:
     addresses = []
     with torch._C.DisableTorchFunction():
         for tensor in tensors:
-            if type(tensor).__name__ == "DTensor":
-                tensor = tensor._local_tensor
-            if type(tensor) in (torch.Tensor, torch.nn.Parameter) or _is_real_subclass(tensor):
-                with suppress(RuntimeError, ValueError):  # sparse or lazy: no storage
-                    if tensor.is_cuda:
-                        offset = tensor.storage_offset() * tensor.element_size()
-                        addresses.append(tensor.data_ptr() - offset)
+            if type(tensor) not in _PLAIN:
+                tensor = tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
+                if not _is_real_subclass(tensor):
+                    continue
+            try:
+                if tensor.is_cuda:
+                    offset = tensor.storage_offset()
+                    addresses.append(tensor.data_ptr() - (offset and offset * tensor.itemsize))
+            except (RuntimeError, ValueError):  # sparse or lazy: no storage
+                continue
     return addresses
 
 

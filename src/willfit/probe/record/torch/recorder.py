@@ -1,7 +1,7 @@
 """Answers the virtual card when it asks where the script is.
 
-The card asks before each allocation, on the allocating thread. All is read from the stack and
-from autograd's state: modules get no hooks, and no tensor is touched or kept.
+The card asks before an allocation whose site it does not know, on the allocating thread. All is
+read from the stack and from autograd's state. Modules get no hooks, and no tensor is kept.
 """
 
 from __future__ import annotations
@@ -11,10 +11,8 @@ import atexit
 import ctypes
 import sys
 import traceback
-from array import array
-from bisect import bisect_right
 from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -26,7 +24,8 @@ from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
 from ...runtime.process import let_autograd_finish
 from ...runtime.session import Session
 from ..sites import Sites, frames_from
-from ..steps import Steps
+from ..steps import Requests, Steps
+from .known_sites import KnownSites
 from .landmarks import BACKWARD_CALL, MODULE_CALL, Landmarks, distributed_kind, read_landmarks
 from .models import Models
 
@@ -38,30 +37,37 @@ _next_node_number = torch._C._autograd._get_sequence_nr
 _FOLLOWED_BY: dict[Phase, Phase] = {"backward": "optimizer", "optimizer": "load"}
 
 
+class _Place(NamedTuple):
+    site: int
+    phase: Phase
+    module: str = ""  # that is making nodes
+    repeats: bool = True  # whether the card may give this site again by itself
+
+
 class Recorder:
     def __init__(self, session: Session, on_first_allocation: Callable[[], None]) -> None:
         self._session = session
         self._on_first_allocation = on_first_allocation
         self._sites = Sites(session)
-        self._models = Models(session)
+        self.known_sites = KnownSites(session, self._hear)
+        self._models = Models(session, self.known_sites.forget)
         peak = ctypes.c_size_t.in_dll(session.library, "willfit_peak_allocated")
         self.steps = Steps(session, lambda: peak.value)
+        self.steps.catch_up = self.known_sites.catch_up
+        self.steps.on_step_sites = self.known_sites.begin_steps_at
         self._landmarks: dict[int, Landmarks] = {}
         self._loose_phases: dict[tuple[int, bool], Phase] = {}
         self._phase: Phase = "load"
-        self._node_number = 0
         self._trained_models: set[str] = set()
-        # The module that made each run of autograd nodes, to name it again in backward.
-        self._first_nodes = array("Q")
-        self._node_modules: list[str] = []
         self._task, self._caller = -1, 0
-        self._last_node: tuple[object, int] = None, 0
         self._allocated = self._failed = False
         self.on_allocation: Callable[[list[FrameType]], None] = lambda frames: None
+        self.on_requests: Callable[[Requests], None] = lambda requests: None
 
     def start(self) -> bool:
         hide_from_compiler(self._locate)
         hide_from_compiler(self._after_optimizer_step)
+        hide_from_compiler(self.known_sites.catch_up)
         self._callback = Callback(self._locate)
         watch = self._session.library.willfit_watch_torch
         watch.restype = ctypes.c_bool
@@ -83,55 +89,66 @@ class Recorder:
             self._session.write(Noted(kind, self._sites.site(stack, self._phase)))
 
     def _after_optimizer_step(self, optimizer: Any, *arguments: object) -> None:
-        if not torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling():
+            return
+        with tracing.untraced():
             if not self.steps.is_scouted:
                 self._models.stepped(optimizer)
             self.steps.updated()
             self._phase = "load"
+            self.known_sites.depend_on((self._phase, 0))
+
+    def _hear(self, requests: Requests) -> None:
+        self.steps.repeated(len(requests.sizes), filter(None, requests.sites))
+        self.on_requests(requests)
 
     def _locate(self, allocating: bool) -> int:
         paused, compiling = tracing.on_call and tracing.pause(), set_compiler(None)
+        known = self.known_sites
         try:
+            known.pause()
             frames = frames_from(sys._getframe().f_back)
             if allocating and not self._allocated:
                 self._allocated = True
                 self._on_first_allocation()
-            if _graph_task() != -1:
-                site, phase = self._backward_site(frames), "backward"
+            is_backward = _graph_task() != -1
+            if is_backward:
+                place = self._in_backward(frames)
             else:
-                site, phase = self._forward_site(frames, allocating)
+                place = self._in_forward(frames, allocating)
+            known.depend_on((self._phase, self._caller if is_backward else 0))
             if allocating and not self.steps.is_paused:
-                self.steps.allocated(site, phase not in ("backward", "optimizer"))
+                may_begin_step = place.phase not in ("backward", "optimizer")
+                site = place.site if place.repeats else 0
+                known.remember(site, place.module, may_begin_step, is_backward)
+                self.steps.allocated(place.site, may_begin_step)
                 self.on_allocation(frames)
-            return site
+            return place.site
         except Exception:
             if not self._failed:
                 self._session.write(Noted("probe-error", detail=traceback.format_exc()))
             self._failed = True
             return 0
         finally:
+            known.resume()
             set_compiler(compiling)
             if paused:
                 tracing.resume(paused)
 
-    def _forward_site(self, frames: list[FrameType], allocating: bool) -> tuple[int, Phase]:
+    def _in_forward(self, frames: list[FrameType], allocating: bool) -> _Place:
         stack = self._sites.stack(frames)
         landmarks = self._landmarks.get(stack)
         if landmarks is None:
             landmarks = self._landmarks[stack] = read_landmarks(frames)
         if not allocating:
-            return self._sites.site(stack, landmarks.phase or self._phase), self._phase
+            return _Place(self._sites.site(stack, landmarks.phase or self._phase), self._phase)
         module = ""
         if landmarks.outer_call is not None:
             self._enter_model(frames[landmarks.outer_call], stack, landmarks)
             module = self._models.name(frames[landmarks.inner_call].f_locals["self"])
-        node_number = _next_node_number()
-        made_node, self._node_number = node_number != self._node_number, node_number
-        if made_node and (not self._node_modules or self._node_modules[-1] != module):
-            self._first_nodes.append(max(node_number - 1, 0))
-            self._node_modules.append(module)
+        made_node = self.known_sites.give_nodes(_next_node_number(), module)
         phase = landmarks.phase or (self._phase if module else self._loose_phase(stack, made_node))
-        return self._sites.site(stack, phase, module, kind=landmarks.kind), phase
+        return _Place(self._sites.site(stack, phase, module, kind=landmarks.kind), phase, module)
 
     def _enter_model(self, call: FrameType, stack: int, landmarks: Landmarks) -> None:
         # A frame may not be kept, and its id is soon reused, so it is marked instead.
@@ -167,30 +184,18 @@ class Recorder:
             phase = self._loose_phases[key] = _FOLLOWED_BY.get(self._phase, self._phase)
         return phase
 
-    def _backward_site(self, frames: list[FrameType]) -> int:
+    def _in_backward(self, frames: list[FrameType]) -> _Place:
         if _graph_task() != self._task:
             self._begin_backward()
         self._phase = "backward"
         node = torch._C._current_autograd_node()
-        if frames or node is None:
-            return self._site_in_node(node, frames)
-        # One node may allocate thousands of times, as a grouped convolution's does.
-        key = node._sequence_nr(), self._task, id(type(node)), torch.is_grad_enabled()
-        if key != self._last_node[0]:
-            self._last_node = key, self._site_in_node(node, frames)
-        return self._last_node[1]
-
-    def _site_in_node(self, node: Any, frames: list[FrameType]) -> int:
-        module = ""
+        module = "" if node is None else self.known_sites.module_of(node)
         call = next((frame for frame in frames if frame.f_code is MODULE_CALL), None)
         if call is not None:
             module = self._models.name(call.f_locals["self"])
         elif any(frame.f_code is BACKWARD_CALL for frame in frames):
-            pass  # a graph made within backward, whose nodes are numbered apart
-        elif node is not None and node._sequence_nr() <= self._node_number:
-            index = bisect_right(self._first_nodes, node._sequence_nr())
-            module = self._node_modules[index - 1] if index else ""
-        return self._sites.site(
+            module = ""  # a graph made within backward, whose nodes are numbered apart
+        site = self._sites.site(
             self._sites.stack(frames),
             "backward",
             module,
@@ -199,6 +204,9 @@ class Recorder:
             kind=distributed_kind(frames) or ("activations" if torch.is_grad_enabled() else ""),
             caller=self._caller,
         )
+        # To the card all functions written in Python are of one class, which only a stack divides.
+        is_named = bool(frames) or not isinstance(node, torch.autograd.function.BackwardCFunction)
+        return _Place(site, "backward", repeats=is_named)
 
     def _begin_backward(self) -> None:
         first = self._task == -1

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from ...record.steps import Steps
 from ...runtime.imports import ImportWatcher
 from ...runtime.session import Session
 from . import hollow, weight_files
 from .contents import Contents
-from .kernels import Arguments, Handler, Kernel, Keywords, intercept, kernels_of
+from .demand import Demand
+from .kernels import Arguments, Handler, Kernel, Keywords, intercept, kernels_of, prepare_gates
 from .operators import UNWATCHED
 from .reads import Reads
 from .sizes import UNIQUE, Readback, Sizes
@@ -19,11 +21,13 @@ from .tracking import Tracker
 from .under_plan import kernel_checks, races
 
 
-def attach(session: Session, imports: ImportWatcher) -> Contents:
-    contents, readback = Contents(session), Readback(session)
-    tracker = Tracker(contents)
+def attach(session: Session, imports: ImportWatcher, steps: Steps) -> Contents:
+    gates = prepare_gates(session.library)
+    contents, readback = Contents(session, gates), Readback(session)
+    demand = Demand(session, steps, gates)
+    tracker = Tracker(contents, gates, demand)
     sizes = Sizes(session, contents, tracker, readback)
-    reads = Reads(session, contents, tracker, readback)
+    reads = Reads(session, contents, tracker, readback, demand)
     handlers: dict[str, Handler] = {
         name: tracker.track for name in kernels_of("CUDA") if not UNWATCHED.match(name)
     }
@@ -44,7 +48,9 @@ def attach(session: Session, imports: ImportWatcher) -> Contents:
         }
     )
     for name, handler in handlers.items():
-        intercept(name, "CUDA", handler)
+        # A copy to the host writes outside the card, and so never passes.
+        only_tracks = handler in (tracker.track, reads.copy)
+        intercept(name, "CUDA", handler, tracker.rule if only_tracks else None)
     intercept("aten::_coalesce", "SparseCUDA", sizes.coalesce)
     hollow.attach(session)
     weight_files.attach(session, imports)

@@ -37,6 +37,7 @@ class Cell:
     layout: Layout | None = None  # of the last write
     told: tuple[Layout, Any] | None = None  # so that a second read agrees with the first
     is_tally = False  # of choices, and so perhaps the size of a later tensor
+    place = 0  # the key of the call that made up its floats: see demand.py
     _seed = -1
 
     def read(self, layout: Layout, mode: int) -> Any:

@@ -12,44 +12,84 @@ from typing import Any
 
 import torch
 
+from ....protocol.records.places import Noted
 from ...runtime.session import Session
 from .cells import CHOSEN, GUESSED, KNOWN, Cell, Computed, Layout, Recipe, Uniform, View, extent
-from .frees import Frees
+from .gates import Gates
+from .rings import Ring
 
 _RECENT_ZEROS = 8
 is_capturing = torch._C._cuda_isCurrentStreamCapturing
 
+# As in virtual/c/virtual.h and core/tags.c.
+_ARENA_START, _ARENA_SIZE, _UNIT = 16 << 40, 64 << 40, 512
+_UNTAGGED, _NOTED, _KNOWN_VALUES, _FRESH_ZEROS, _UNFOLLOWED = 0, 1, 2, 3, 1 << 15
+_VALUES_LOST, _VALUES_USED, _STRAY_LAUNCH = range(3)
+
 
 class Contents:
-    def __init__(self, session: Session) -> None:
-        library = session.library
+    def __init__(self, session: Session, gates: Gates) -> None:
+        library, self._gates = session.library, gates
         self._cells: dict[int, Cell] = {}
-        self._frees = Frees(session)
+        self._changes = Ring(library, "willfit_block_changes", "willfit_block_change_count")
+        library.willfit_make_tags.restype = ctypes.c_size_t
+        tags = library.willfit_make_tags()
+        if not tags:
+            session.write(Noted("no-addresses"))
+            session.leave(1)
+        self._tags = (ctypes.c_uint16 * (_ARENA_SIZE // _UNIT)).from_address(tags)
         self._launches = ctypes.c_size_t.in_dll(library, "willfit_launches")
-        self._launches_seen = 0
+        self._launches_seen = ctypes.c_size_t.in_dll(library, "willfit_launches_seen")
+        self._has_fresh_zeros = ctypes.c_bool.in_dll(library, "willfit_has_fresh_zeros")
         self.selections = self.reads = 0  # so far: masks applied, and values read by the host
         self.has_graphs = False
         self._replayed: set[int] = set()  # what a captured graph writes, unseen, at each replay
         self._zeros: deque[tuple[int, Cell]] = deque(maxlen=_RECENT_ZEROS)
 
     def before_kernel(self) -> None:
-        """A kernel that ran past us, such as an extension's, may have written to fresh zeros."""
-        if self._zeros and self._launches.value != self._launches_seen:
-            for address, cell in list(self._zeros):
-                if self._cells.get(address) is cell and cell.depth == 0:
-                    self._cells.pop(address, None)
-            self._zeros.clear()
+        has_strayed = self._zeros and self._launches.value != self._launches_seen.value
         self.after_kernel()
+        if has_strayed:
+            self._drop_fresh_zeros()
 
     def after_kernel(self) -> None:
-        self._launches_seen = self._launches.value
-        freed, has_overrun = self._frees.take()
+        self._launches_seen.value = self._launches.value
+        changes, has_overrun = self._changes.take()
         if has_overrun:
             self._cells.clear()
-            return
-        for address in freed:
-            self._cells.pop(address, None)
-            self._replayed.discard(address)
+        for change in changes:
+            address, kind = change >> 2, change & 3
+            if kind == _VALUES_LOST:
+                self._cells.pop(address, None)
+                self._replayed.discard(address)
+            elif kind == _STRAY_LAUNCH:
+                self._drop_fresh_zeros()
+            elif type(self._cells.get(address)) is Uniform:
+                self._cells[address].depth = 1
+
+    def _drop_fresh_zeros(self) -> None:
+        """A kernel that ran past us, such as an extension's, may have written to them."""
+        for address, cell in list(self._zeros):
+            if self._cells.get(address) is cell and cell.depth == 0:
+                self._drop(address)
+        self._zeros.clear()
+
+    def _tag(self, address: int, tag: int) -> int:
+        """The card then reports what befalls the block. Returns the tag that it had."""
+        index, skew = divmod(address - _ARENA_START, _UNIT)
+        if skew or not 0 <= index < _ARENA_SIZE // _UNIT:
+            return _UNTAGGED  # no call that uses it passes unseen
+        before: int = self._tags[index]
+        self._tags[index] = tag
+        return before
+
+    def _keep(self, address: int, cell: Cell) -> None:
+        self._cells[address] = cell
+        self._tag(address, _NOTED if cell.level == GUESSED else _KNOWN_VALUES)
+
+    def _drop(self, address: int) -> None:
+        self._cells.pop(address, None)
+        self._tag(address, _NOTED if address in self._replayed else _UNTAGGED)
 
     def view(self, tensor: Any) -> View:
         dtype, offset, count = tensor.dtype, tensor.storage_offset(), tensor.numel()
@@ -63,6 +103,8 @@ class Contents:
         cell = self._cells.get(address)
         if cell is None:
             cell = self._cells[address] = Cell()
+            slot = self._tag(address, _NOTED) - _UNFOLLOWED
+            cell.place = self._gates.settled_in(slot) if slot >= 0 else 0
         elif cell.level < GUESSED:
             if _is_covered(cell, layout) and address not in self._replayed:
                 if type(cell) is Uniform:
@@ -85,14 +127,15 @@ class Contents:
 
     def restore(self, address: int, cell: Cell | None) -> None:
         self.after_kernel()
-        self._cells[address] = cell or Cell()
+        self._keep(address, cell or Cell())
 
     def forget(self, tensor: Any) -> None:
         if tensor.layout is torch.strided:
-            self._cells.pop(_address(tensor), None)
             if is_capturing():
                 self._replayed.add(_address(tensor))
                 self.has_graphs = True
+                self._gates.shut()
+            self._drop(_address(tensor))
 
     def remainder(self, tensor: Any) -> Cell | None:
         """What a write to this tensor would leave of its block."""
@@ -111,17 +154,27 @@ class Contents:
             return False
         address = tensor.data_ptr()
         cell = self._cells[address] = Uniform(value, layout, count)
+        self._tag(address, _FRESH_ZEROS if value == 0 else _KNOWN_VALUES)
         if value == 0:
+            self._has_fresh_zeros.value = True
             self._zeros.append((address, cell))
         return True
 
-    def put(self, tensor: Any, recipe: Recipe, base: Cell | None) -> Computed:
-        return self.put_at(_address(tensor), layout_of(tensor), tensor.numel(), recipe, base)
+    def put(self, tensor: Any, recipe: Recipe, base: Cell | None, level: int) -> Computed:
+        return self.put_at(_address(tensor), layout_of(tensor), tensor.numel(), recipe, base, level)
 
     def put_at(
-        self, address: int, layout: Layout, count: int, recipe: Recipe, base: Cell | None
+        self,
+        address: int,
+        layout: Layout,
+        count: int,
+        recipe: Recipe,
+        base: Cell | None,
+        level: int,
     ) -> Computed:
-        cell = self._cells[address] = Computed(recipe, layout, base)
+        cell = Computed(recipe, layout, base)
+        cell.level = level
+        self._keep(address, cell)
         cell.length, cell.written = extent(layout), count
         if base is not None:
             cell.length = max(cell.length, base.length)

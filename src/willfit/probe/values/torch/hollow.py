@@ -15,9 +15,11 @@ import torch
 
 from ...runtime.session import Session
 from . import weight_files
+from .gates import IF_SMALL, Rule
 from .kernels import Arguments, Kernel, Keywords, intercept
 
 _SMALLEST = 1 << 20  # elements
+_ONLY_LARGE = Rule(IF_SMALL, _SMALLEST, loses_values=False)
 _MARK = "_willfit_hollow"
 _INITIALISERS = ("reset_parameters", "init_weight", "weights_init", "initialize_weights")
 _MOVERS = {"_apply", "save", "save_file", "save_pretrained", "save_checkpoint", "state_dict"}
@@ -139,7 +141,7 @@ def attach(session: Session) -> None:
         (hollower.join, "cat"),
     ):
         for name in names.split():
-            intercept("aten::" + name, "CPU", handler)
+            intercept("aten::" + name, "CPU", handler, lambda kernel: _ONLY_LARGE)
 
     def truncated_normal(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
         if tensor.is_cpu and tensor.numel() >= _SMALLEST:  # it would read every element back

@@ -16,10 +16,12 @@ import torch
 
 from ...runtime import tracing
 from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
+from .gates import ALWAYS, Gates, Rule, give_rule
 
 Arguments = Tuple[Any, ...]
 Keywords = Dict[str, Any]
 Handler = Callable[["Kernel", Any, Arguments, Keywords], Any]
+Observer = Callable[["Kernel", Arguments, Keywords, Any], None]
 
 _native: Any = torch._C
 _Key = _native.DispatchKey
@@ -87,10 +89,26 @@ def kernels_of(backend: str) -> list[str]:
 _outside_functions = _native.DisableTorchFunction
 _tracing_state, _set_tracing_state = _native._get_tracing_state, _native._set_tracing_state
 
-observers: list[Callable[[Kernel, Arguments, Keywords, Any], None]] = []  # told of each result
+_observers: list[Observer] = []
+_gates: list[Gates] = []
 checkers: list[Any] = []  # at most one, which may refuse a call; see under_plan/kernel_checks.py
 _intercepted: set[tuple[str, str]] = set()
 _unhandled_threads: set[int] = set()
+
+
+def prepare_gates(library: Any) -> Gates:
+    _gates.append(Gates(library))
+    return gates()
+
+
+def gates() -> Gates:
+    return _gates[0]
+
+
+def observe(*observers: Observer) -> None:
+    """They are told of each result, so no call may pass unseen."""
+    gates().shut()
+    _observers.extend(observers)
 
 
 @contextmanager
@@ -109,27 +127,35 @@ def pass_on(kernel: Kernel, keys: Any, arguments: Arguments, keywords: Keywords)
 def watch(name: str, backend: str) -> None:
     """Observers hear of its calls, once each, whether or not it has a handler."""
     if (name, backend) not in _intercepted:
-        intercept(name, backend, pass_on)
+        intercept(name, backend, pass_on, lambda kernel: Rule(ALWAYS, loses_values=False))
 
 
-def intercept(name: str, backend: str, handler: Handler) -> None:
+def intercept(
+    name: str, backend: str, handler: Handler, rule: Callable[[Kernel], Rule] | None = None
+) -> None:
+    """`rule` says which calls the handler need not see. It is asked at the first."""
     kernel = Kernel(name, backend)
+    new_gate: Any = None
     _intercepted.add((name, backend))
 
     # runtime/callers.py counts the operators on the stack by this name.
     def call(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        nonlocal new_gate
         paused, is_recorded = tracing.on_call and tracing.pause(), _tracing_state()
         if is_recorded:  # torch.jit.trace would record the handler's questions about sizes
             _set_tracing_state(None)
         checker = None
         try:
             with _outside_functions():
+                if new_gate and rule:
+                    give_rule(new_gate, kernel.overload, rule(kernel))
+                    new_gate = None
                 if checkers:
                     checker = checkers[0].admit(kernel, arguments, keywords)
                 if _unhandled_threads and _thread.get_ident() in _unhandled_threads:
                     return kernel.run(keys, arguments, keywords)
                 result = handler(kernel, keys, arguments, keywords)
-                for observer in observers:
+                for observer in _observers:
                     observer(kernel, arguments, keywords, result)
                 return result
         finally:
@@ -140,10 +166,12 @@ def intercept(name: str, backend: str, handler: Handler) -> None:
             if paused:
                 tracing.resume(paused)
 
-    if _CAN_REPLACE:
-        _register(name, backend, call)
-    else:
+    if not _CAN_REPLACE:
         _intercept_every_backend(kernel, call)
+    elif rule:
+        new_gate = gates().put_up(name, kernel.key, lambda: _register(name, backend, call))
+    else:
+        _register(name, backend, call)
 
 
 def _register(name: str, key: str, function: Callable[..., Any]) -> None:

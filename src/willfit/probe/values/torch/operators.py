@@ -83,7 +83,7 @@ class Operator:
 class OperatorCall:
     """One use of an operator, with views in place of its tensors."""
 
-    __slots__ = ("arguments", "keywords", "operator", "outputs", "seed", "views")
+    __slots__ = ("arguments", "keywords", "operator", "outputs", "place", "seed", "views")
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
@@ -91,7 +91,7 @@ class OperatorCall:
         self.arguments: Arguments = ()
         self.keywords: Keywords = {}
         self.outputs: list[tuple[Any, Any]] = []  # size and dtype
-        self.seed = 0
+        self.seed = self.place = 0
 
     def compute(self, index: int, mode: int) -> Any:
         operator, mode = self.operator, self._mode_of_inputs(mode)

@@ -16,7 +16,8 @@ from ..answers import Answers
 from . import hollow, stand_ins
 from .cells import CHOSEN, GUESSED, KNOWN, LEAST, MOST, PLAIN, THRESHOLD, LostError, View
 from .contents import Contents
-from .kernels import Arguments, Kernel, Keywords
+from .demand import Demand
+from .kernels import Arguments, Kernel, Keywords, gates
 from .sizes import FILLED_BY_PROBE, Readback
 from .tracking import KNOWN_COST, Tracker
 
@@ -27,9 +28,14 @@ _MOST_MADE_UP_WEIGHTS = 1 << 16
 
 class Reads:
     def __init__(
-        self, session: Session, contents: Contents, tracker: Tracker, readback: Readback
+        self,
+        session: Session,
+        contents: Contents,
+        tracker: Tracker,
+        readback: Readback,
+        demand: Demand,
     ) -> None:
-        self._session, self._contents = session, contents
+        self._session, self._contents, self._demand = session, contents, demand
         self._tracker, self._readback = tracker, readback
         self._answers = Answers(session, torch.cuda.memory_allocated)
         self._fresh_seeds = itertools.count(0, 16)
@@ -42,7 +48,7 @@ class Reads:
         with self._readback.answering(FILLED_BY_PROBE):
             kernel.run(keys, arguments, keywords)
         with plainly():
-            if view.openness and not is_asked_by_script(view.layout[0] is torch.bool):
+            if view.openness and not _is_scripts_read(view):
                 return _item(view, PLAIN)  # PyTorch checks its input, and stand-ins pass
             return self._values(view).item()
 
@@ -96,6 +102,7 @@ class Reads:
             values = self._scalar(view)
         else:
             self._answers.made_up()
+            self._demand.want([view.cell.place])
             values = _made_up(view, _usual_mode(view))
         if is_tally and view.count > 1 and torch.is_grad_enabled():
             # Such as the tokens of each expert, by which the script will split a tensor.
@@ -120,6 +127,10 @@ class Reads:
         values = torch.tensor(value, dtype=dtype, device="cpu")
         view.cell.told = view.layout, values
         return values
+
+
+def _is_scripts_read(view: View) -> bool:
+    return not gates().passed_depth() and is_asked_by_script(view.layout[0] is torch.bool)
 
 
 def _is_worth_filling(view: View) -> bool:

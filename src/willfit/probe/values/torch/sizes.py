@@ -71,10 +71,9 @@ class Sizes:
             result = kernel.run(keys, arguments, keywords)
         self._contents.after_kernel()
         if result.numel() and max(view.count, result.numel()) <= KNOWN_COST:
-            cell = self._contents.put(result, lambda mode: mask.nonzero(), None)
             # Once a bound is taken, what follows from it is no further guess.
-            cell.level = KNOWN if count == most or view.openness else view.level
-            cell.cost = view.count
+            level = KNOWN if count == most or view.openness else view.level
+            self._contents.put(result, lambda mode: mask.nonzero(), None, level).cost = view.count
         else:
             self._contents.forget(result)
         return result
@@ -100,8 +99,8 @@ class Sizes:
             if real is not None and result.numel() and real[index].numel():
                 if result.shape != real[index].shape:  # for booleans, the count was of the true
                     result.resize_(real[index].shape)
-                cell = self._contents.put(result, partial(_given, real[index]), None)
-                cell.level = min(view.level, CHOSEN)
+                level = min(view.level, CHOSEN)
+                self._contents.put(result, partial(_given, real[index]), None, level)
             else:
                 self._contents.forget(result)
         return results
@@ -124,7 +123,7 @@ class Sizes:
         self._contents.forget(result._values())
         self._contents.forget(result._indices())
         if merged is not None and merged.shape == result._indices().shape:
-            self._contents.put(result._indices(), partial(_given, merged), None).level = KNOWN
+            self._contents.put(result._indices(), partial(_given, merged), None, KNOWN)
         return result
 
     def mode(self, kernel: Kernel, keys: Any, arguments: Arguments, keywords: Keywords) -> Any:

@@ -27,12 +27,15 @@ from .cells import (
 )
 from .choices import choose
 from .contents import Contents, is_capturing
+from .demand import Demand
+from .gates import ALWAYS, IF_GUESSED, NEVER, Gates, Rule
 from .kernels import Arguments, Kernel, Keywords
 from .operators import CHOICES, FALLING, LEAVE_VALUES, TALLIES, Operator, OperatorCall
 
 # The most that one read may cost, in elements computed.
 KNOWN_COST = 1 << 25
 GUESSED_COST = 1 << 21
+_LARGE = GUESSED_COST // 2
 _HEAVY_FACTOR = 32
 # A longer chain of operators is computed if it is known and cheap, and otherwise given up.
 _DEPTH = 48
@@ -45,8 +48,8 @@ _graph_task = torch._C._current_graph_task_id
 
 
 class Tracker:
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+    def __init__(self, contents: Contents, gates: Gates, demand: Demand) -> None:
+        self._contents, self._call_key, self._demand = contents, gates.call_key, demand
         self._operators: dict[Kernel, Operator] = {}
         self.selections = 0
 
@@ -56,7 +59,18 @@ class Tracker:
             operator = self._operators[kernel] = Operator(kernel)
         return operator
 
+    def rule(self, kernel: Kernel) -> Rule:
+        """The calls of which `track` would keep no note, or none that is wanted."""
+        operator = self.operator(kernel)
+        if not operator.is_computable:
+            loses_values = not operator.is_view and operator.name not in LEAVE_VALUES
+            return Rule(ALWAYS, loses_values=loses_values)
+        if operator.reads_guesses or operator.error_codes:
+            return Rule(NEVER)
+        return Rule(IF_GUESSED, 1 if operator.is_heavy else _LARGE, overwrites=operator.overwrites)
+
     def track(self, kernel: Kernel, keys: Any, arguments: Arguments, keywords: Keywords) -> Any:
+        key = self._call_key() or -id(kernel)
         operator, contents = self.operator(kernel), self._contents
         contents.before_kernel()
         is_computable = operator.is_computable and not self._is_pointless(operator, arguments)
@@ -71,6 +85,7 @@ class Tracker:
         if call is not None:
             if selections != self.selections:
                 _fix_masks(call)
+            call.place = key
             self._record(call, outputs, bases or [None] * len(outputs))
         elif not operator.is_view and operator.name not in LEAVE_VALUES:
             self._forget([outputs, changed])
@@ -90,7 +105,7 @@ class Tracker:
         if source and not operator.reads_guesses and not operator.error_codes:
             # Recomputation has gradients on, and may steer by small values as the forward did.
             is_gradient = _graph_task() != -1 and not torch.is_grad_enabled()
-            smallest = 1 if operator.is_heavy or is_gradient else GUESSED_COST // 2
+            smallest = 1 if operator.is_heavy or is_gradient else _LARGE
             if self._contents.is_large_guess(source[0], smallest):
                 return True
         return bool(is_capturing())
@@ -138,6 +153,10 @@ class Tracker:
                 continue
             if tensor.dtype.is_complex or not self._put(call, index, tensor, level, bases[index]):
                 self._contents.forget(tensor)
+        if level == GUESSED:
+            inputs = [*(view.cell for view in call.views), *filter(None, bases)]
+            are_floats = all(each is None or each.is_floating_point() for each in outputs)
+            self._demand.followed(call.place, inputs, are_floats)
 
     def _put(
         self, call: OperatorCall, index: int, tensor: Any, level: int, base: Cell | None
@@ -182,8 +201,9 @@ class Tracker:
         depth = 1 + max([source.depth for source in sources], default=0)
         if cost > (KNOWN_COST if level < GUESSED else 2 * GUESSED_COST):
             return False
-        cell = self._contents.put(tensor, recipe, base)
-        cell.level, cell.cost, cell.depth = level, cost, depth
+        cell = self._contents.put(tensor, recipe, base, level)
+        cell.cost, cell.depth = cost, depth
+        cell.place = call.place if level == GUESSED else 0
         cell.openness = openness if level == CHOSEN else CLOSED
         if level == CHOSEN:
             moves_tally = operator.name in ("copy", "cat") and any(s.is_tally for s in sources)

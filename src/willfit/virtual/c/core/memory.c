@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define ARENA_START ((uintptr_t)16 << 40)
-#define ARENA_SIZE ((size_t)64 << 40)
 enum { GRANULE = 2 << 20 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

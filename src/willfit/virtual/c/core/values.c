@@ -23,19 +23,32 @@ int launch_kernel(void) {
     return SUCCESS;
 }
 
-/* A ring, which the probe catches up with at every operator. */
-enum { RING = 1 << 20 };
-const size_t willfit_ring_length = RING;
-uintptr_t willfit_freed[RING];
+/* A stray kernel is one that no watched operator launched. It may have written to fresh zeros. */
+_Atomic size_t willfit_launches_seen;
+_Atomic bool willfit_has_fresh_zeros;
+
+void excuse_launches(void) { willfit_launches_seen = willfit_launches; }
+
+void report_stray_launches(void) {
+    if (willfit_launches_seen != willfit_launches && willfit_has_fresh_zeros) {
+        willfit_has_fresh_zeros = false;
+        report_change(NULL, STRAY_LAUNCH);
+    }
+    excuse_launches();
+}
+
+/* A ring, in which the probe finds the blocks that were freed since it last looked. */
+uintptr_t willfit_freed[BLOCK_RING];
 size_t willfit_frees;
 
 /* Called under the allocator's lock, of which each device has its own. */
 void block_freed(void *block, size_t size) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    willfit_freed[willfit_frees % RING] = (uintptr_t)block;
+    willfit_freed[willfit_frees % BLOCK_RING] = (uintptr_t)block;
     willfit_frees++;
     pthread_mutex_unlock(&lock);
+    lose_values(block, UNTAGGED);
     forget(block, size); /* or the next owner would read these bytes as its result */
 }
 

@@ -1,8 +1,6 @@
-/* All that the card knows of PyTorch: where its allocator says what it does, and where tensors get
-   their shapes. The C++ functions are declared by their x86-64 calling convention: a returned
-   object is a first argument, and an ArrayRef is a pointer and a length. None of this is in the way
-   of PyTorch's own counters, snapshots or profiler. */
-#include "virtual.h"
+/* Where PyTorch's allocator says what it does, and where tensors get their shapes. None of this is
+   in the way of PyTorch's own counters, snapshots or profiler. */
+#include "torch.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -11,17 +9,10 @@
 
 static void *allocator;
 
-static void *find(const char *library, const char *symbol) {
+void *torch_symbol(const char *library, const char *symbol) {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
     return handle ? dlsym(handle, symbol) : NULL;
 }
-
-#define ORIGINAL(function, library, symbol)                                                        \
-    ({                                                                                             \
-        static __typeof__(function) *_Atomic original;                                             \
-        if (!original) original = find(library, symbol);                                           \
-        original;                                                                                  \
-    })
 
 bool torch_pools(const void *caller) {
     Dl_info origin;
@@ -152,9 +143,11 @@ static void *allocate(void *result, void *self, size_t size) {
     has_allocated = true;
     struct shape shape = next_shape;
     next_shape.sizes = NULL;
-    if (size)
-        request =
-            (struct request){size, current_stream(current_device()).id, current_site(true), shape};
+    if (size) {
+        int site = locate && !locating ? known_site(size) : 0;
+        site = site ? site : current_site(true);
+        request = (struct request){size, current_stream(current_device()).id, site, shape};
+    }
     bool returned __attribute__((cleanup(journal_if_refused))) = false;
     void **data = original_allocate(result, self, size);
     returned = true;
@@ -175,10 +168,12 @@ void willfit_send_process_to_pool(int pool) { process_pool = pool; }
 void willfit_send_thread_to_pool(int pool) { thread_pool = pool; }
 void torch_took_memory(size_t size) { growth += size; }
 
-static bool in_capture(void) {
+void *torch_stream(void) {
     struct stream stream = current_stream(current_device());
-    return is_capturing(stream_handle(&stream));
+    return stream_handle(&stream);
 }
+
+static bool in_capture(void) { return is_capturing(torch_stream()); }
 
 int torch_private_pool(void) {
     if (!allocator) return 0;
@@ -194,15 +189,17 @@ bool willfit_watch_torch(int (*callback)(bool allocating)) {
     static void *table[HEADER + SLOTS];
     locate = callback;
     if (allocator) return true;
-    void ****instance = find("libc10_cuda.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
-    current_stream = find("libc10_cuda.so", "_ZN3c104cuda20getCurrentCUDAStreamEa");
-    stream_handle = find("libc10_cuda.so", "_ZNK3c104cuda10CUDAStream6streamEv");
+    const char *library = "libc10_cuda.so";
+    void ****instance = torch_symbol(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+    current_stream = torch_symbol(library, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+    stream_handle = torch_symbol(library, "_ZNK3c104cuda10CUDAStream6streamEv");
     if (!instance || !*instance || !current_stream || !stream_handle) return false;
     memcpy(table, **instance - HEADER, sizeof table);
     original_allocate = table[HEADER + ALLOCATE];
     table[HEADER + ALLOCATE] = allocate;
     **instance = table + HEADER;
     allocator = *instance;
+    find_autograd();
     return true;
 }
 

@@ -40,7 +40,7 @@ def attach(library: Any) -> None:
 
     library.willfit_watch_order()
     checker_of(library).checks.append(before)
-    kernels.observers.append(after)
+    kernels.observe(after)
 
 
 def _tensors(values: Any) -> Iterator[Any]:

@@ -32,6 +32,7 @@ class VirtualCardAccess(CardAccess):
         self._has_lent = self._has_unseen_stream = False
         self.checker = checker_of(session.library)
         self.checker.checks.append(self._check)
+        kernels.gates().leave_doubts_to_checks()
 
     def _check(self, kernel: Kernel, arguments: Arguments, keywords: Keywords) -> None:
         if kernel.key is not torch._C.DispatchKey.CUDA:
