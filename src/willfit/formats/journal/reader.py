@@ -90,8 +90,8 @@ class Journal:
                 data, unwritten, _ = file.read(_CHUNK).partition(b"\0")
                 self._offset += len(data)
                 lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
-                for name, *fields in json.loads(b"[" + lines.replace(b"\n", b",") + b"]"):
-                    self._take(name, fields)
+                for fields in json.loads(b"[" + lines.replace(b"\n", b",") + b"]"):
+                    self._take(fields.pop(0), fields)
                 if unwritten or not data:
                     return
 

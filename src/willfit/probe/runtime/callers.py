@@ -7,6 +7,7 @@ import opcode
 import os
 import re
 import sys
+from functools import lru_cache
 from types import FrameType
 
 from ...protocol.packages import installed_package, is_generated, program_among
@@ -51,6 +52,7 @@ def script_frames() -> list[FrameType]:
     return frames
 
 
+@lru_cache(maxsize=None)
 def package_of(file: str) -> str | None:
     """Empty for the user's own code, and None for Python's, a compiler's and ours."""
     installed = installed_package(file)

@@ -18,18 +18,20 @@ if _CAN_PAUSE:
     _leave = _of_thread(("PyThreadState_LeaveTracing", ctypes.pythonapi))
 
 on_call: Callable[[FrameType], None] | None = None
+unfollowed: set[int] = set()  # code, by identity, of whose calls `on_call` need not hear
 _frames_traced = 0
 
 
 class FrameTrace:
     def __init__(self) -> None:
-        self.listeners: list[Listener] = []
+        self.listeners: tuple[Listener, ...] = ()
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> FrameTrace | None:
         global _frames_traced
-        for listener in self.listeners[:]:
+        for listener in self.listeners:
             if not listener(frame, event, argument):
-                self.listeners.remove(listener)
+                index = self.listeners.index(listener)
+                self.listeners = self.listeners[:index] + self.listeners[index + 1 :]
         if self.listeners:
             return self
         frame.f_trace = None
@@ -40,7 +42,7 @@ class FrameTrace:
 
 
 def trace_call(frame: FrameType, event: str, argument: object) -> Any:
-    if on_call is not None:
+    if id(frame.f_code) not in unfollowed and on_call is not None:
         on_call(frame)
     return frame.f_trace
 
@@ -84,8 +86,10 @@ def is_available() -> bool:
 
 
 def listener_of(frame: FrameType, kind: type) -> Any:
-    listeners = getattr(frame.f_trace, "listeners", ())
-    return next((listener for listener in listeners if isinstance(listener, kind)), None)
+    for listener in getattr(frame.f_trace, "listeners", ()):
+        if isinstance(listener, kind):
+            return listener
+    return None
 
 
 def begin() -> None:
@@ -100,6 +104,6 @@ def listen(frame: FrameType, listener: Listener) -> None:
         frame.f_trace = FrameTrace()
         _frames_traced += 1
     trace: Any = frame.f_trace
-    trace.listeners.append(listener)
+    trace.listeners += (listener,)
     if sys.gettrace() is None:
         sys.settrace(trace_call)

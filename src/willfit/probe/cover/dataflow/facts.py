@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from typing import Any, Hashable, NamedTuple
+from typing import Any, Callable, Hashable, NamedTuple
 
 from .paths import MISSING, name_called
 from .sizes import Size, is_whole
@@ -42,8 +42,21 @@ class StatementFacts:
         self.meetings = self.first_met_at = self.times = 0  # iterations; the first; in the latest
         self.met_at: Hashable = None
         self.assessed_in: Hashable = None
+        self._sources: dict[Hashable, int] = {}
+        self._version = -1  # of the dataflow, when those were found
         self.is_watched = False  # whether its jumps are
         self.spoils = False  # whether a call of a model that runs it cannot be remembered
+
+    def assess_again(self) -> None:
+        self.assessed_in, self._version = None, -1
+
+    def sources(self, question: Hashable, version: int, find: Callable[[], int]) -> int:
+        """A statement that several loops reach in turn is asked the same each time."""
+        if version != self._version:
+            self._sources, self._version = {}, version
+        if question not in self._sources:
+            self._sources[question] = find()
+        return self._sources[question]
 
     def note_result(self, function: str, value: Any) -> None:
         """Only a size is kept, since a tensor must not be."""

@@ -38,9 +38,13 @@ class Sides:
         if facts not in self._branches:
             self._branches[facts] = Branch(facts, frame, self._job.history)
         branch, loops = self._branches[facts], self._job.loops.running[:]
-        branch.is_due = may_change = bool(branch.sources(None))
+
+        def sources(loop: Loop | None) -> int:
+            return facts.sources(loop, self._dataflow.version, lambda: branch.sources(loop))
+
+        branch.is_due = may_change = bool(sources(None))
         for loop in loops if self._job.session.settings.jumps else ():
-            if branch.sources(loop) & BY_STEP:
+            if sources(loop) & BY_STEP:
                 # Until then, its operands' course is not known. A rare regime is run only twice.
                 has_waited = facts.meetings > 2 or loops[-1].iteration > facts.first_met_at + 2
                 has_waited |= self._trials.is_inside

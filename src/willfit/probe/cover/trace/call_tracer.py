@@ -34,6 +34,7 @@ class CallTracer:
         self._job, self._parts, self._model = job, CoverParts(job), job.model
         # By identity, since code is hashed anew each time. It is kept, so that no id is used again.
         self._owners: dict[int, tuple[bool | None, CodeType]] = {}
+        self._unfollowed_inside: set[int] = set()  # a model
         self._thread = 0  # the one that is followed, once that has begun
         self._has_looked = False
         for function in tracing.trace_call, tracing.FrameTrace.__call__:
@@ -115,15 +116,26 @@ class CallTracer:
             self._parts.guarded(self._parts.loop_tracer.model_is_called, frame)
             # The recorder marks this frame by turning its lines off; only its return matters here.
             tracing.listen(frame, model.until_return)
-        elif self._owners.get(code, (True,))[0] is not None and frame.f_trace is None:
+        elif not (model.is_inside and code in self._unfollowed_inside) and frame.f_trace is None:
             self._follow(frame, is_running=False)
+
+    def _meet(self, code: CodeType) -> None:
+        is_own = ownership(code, self._job.dataflow.program)
+        self._owners[id(code)] = is_own, code
+        if is_own is None:
+            self._unfollowed_inside.add(id(code))
+            if id(code) not in self._model.codes:
+                tracing.unfollowed.add(id(code))
 
     def _follow(self, frame: FrameType, is_running: bool) -> None:
         code = frame.f_code
         if id(code) not in self._owners:
-            self._owners[id(code)] = ownership(code, self._job.dataflow.program), code
+            self._meet(code)
         is_own = self._owners[id(code)][0]
-        if is_own is None or (self._model.is_inside and not is_own and not counts_in_model(code)):
+        if is_own is None:
+            return
+        if self._model.is_inside and not is_own and not counts_in_model(code):
+            self._unfollowed_inside.add(id(code))
             return
         if is_running or code.co_flags & inspect.CO_OPTIMIZED:  # not an import or a class body
             tracer = FrameTracer(self._parts, code, is_own, _caller_of(frame) if is_own else None)

@@ -65,7 +65,9 @@ class FrameTracer:
             parts.guarded(parts.loop_tracer.meet_new, statement)
             self.last = last
         leaves = self._held and self._held[-1] not in statement.loops
-        if leaves or statement.opens_body or (self.is_generator and statement.loops):
+        # A loop inside a model is none that could be skipped.
+        opens_body = statement.opens_body and (self._held or not job.model.is_inside)
+        if leaves or opens_body or (self.is_generator and statement.loops):
             parts.guarded(self._go_round, frame, statement)
         if job.loops.running and (statement.formulas or statement.counted):
             parts.guarded(parts.operands.read, frame, statement, self._counters)

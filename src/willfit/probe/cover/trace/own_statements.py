@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from types import FrameType
 
 from ...runtime.frames import variables_of
@@ -35,7 +36,7 @@ class OwnStatements:
             facts.met_at, facts.times = moment, 0
             facts.meetings += 1
             if facts.meetings <= SAMPLES or not facts.meetings & (facts.meetings - 1):
-                facts.assessed_in = None
+                facts.assess_again()
             if facts.switches:
                 self._guarded(dataflow.check_switches, facts, frame)
         facts.times += 1
@@ -60,7 +61,9 @@ class OwnStatements:
             self._sides.assess(facts, frame)
         if self._job.model.is_inside and loops:
             terms = Term([*facts.tests, *(size.term for size in sizes if size.matters)])
-            facts.spoils = facts.is_carried or bool(sources_of(terms, loops[-1], True))
+            find = partial(sources_of, terms, loops[-1], True)
+            asked = "spoils", loops[-1]
+            facts.spoils = facts.is_carried or bool(facts.sources(asked, dataflow.version, find))
         facts.assessed_in = loops[-1] if loops else None, dataflow.version
 
     def raised(self, facts: StatementFacts, frame: FrameType) -> None:
@@ -68,6 +71,7 @@ class OwnStatements:
         self._trials.raised(facts.statement)
         if self._job.loops.running and not facts.tests and facts.terms:
             facts.tests += facts.terms
+            self._job.dataflow.version += 1
             self._sides.assess(facts, frame)
 
     def read_made_up_value(
