@@ -28,6 +28,10 @@ def test_frames_are_read_rightly(run):
     assert run("frame_layouts.py") == "all found\n"
 
 
+def test_the_card_reads_the_stack_rightly(run):
+    assert run("stack_layouts.py") == "all found\n"
+
+
 def test_iterators_are_moved_rightly(run):
     assert run("iterator_layouts.py") == "all found\n"
 

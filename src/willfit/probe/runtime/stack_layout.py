@@ -11,6 +11,7 @@ from typing import Any
 from .frames import first_variable_of, frame_data
 
 _WORD, _ABSENT = 8, -1
+_MOST_BYTES = 96  # of a frame; beyond them an old one has stale pointers
 # In these a thread's state points to a record on the C stack, and that to the frame.
 _TOP_OF_THREAD = {(3, 11): (56, 8), (3, 12): (56, 0)}
 
@@ -38,11 +39,12 @@ def _offsets_in(caller: FrameType) -> list[int]:
     if variable is None or "t" in sys.abiflags or caller.f_back is None:
         raise LookupError
     data, code = frame_data(caller), caller.f_code
-    words = [word & ~3 for word in _read(ctypes.c_size_t, data, (variable - data) // _WORD)]
-    if data == id(caller):
-        numbers = _read(ctypes.c_int32, data, (variable - data) // 4)
-        unit = 2 if sys.version_info >= (3, 10) else 1
-        position, frame_object = 4 * _only(numbers, caller.f_lasti // unit), _ABSENT
+    length = min(variable - data, _MOST_BYTES) // _WORD
+    words = [word & ~3 for word in _read(ctypes.c_size_t, data, length)]
+    if data == id(caller):  # up to Python 3.10
+        position, frame_object = 96 if sys.version_info >= (3, 10) else 104, _ABSENT
+        if _read(ctypes.c_int32, data + position, 1)[0] not in (caller.f_lasti, caller.f_lasti / 2):
+            raise LookupError
     else:
         is_inside = [id(code) < word < id(code) + sys.getsizeof(code) for word in words]
         position, frame_object = _WORD * _only(is_inside, True), _WORD * _only(words, id(caller))

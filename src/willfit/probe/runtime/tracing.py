@@ -42,7 +42,7 @@ class FrameTrace:
 
 
 def trace_call(frame: FrameType, event: str, argument: object) -> Any:
-    if id(frame.f_code) not in unfollowed and on_call is not None:
+    if on_call is not None and id(frame.f_code) not in unfollowed:
         on_call(frame)
     return frame.f_trace
 

@@ -44,5 +44,5 @@ struct python_stack read_python_stack(void) {
     return stack;
 }
 
-/* For the probe to see that the offsets hold. */
+/* For the tests, which try it on each release of Python. */
 void willfit_read_stack(struct python_stack *stack) { *stack = read_python_stack(); }
