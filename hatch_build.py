@@ -1,4 +1,4 @@
-"""Compiles the virtual card and the file guard into the wheel."""
+"""Compiles the virtual card, the file guard and the allocators' replay into the wheel."""
 
 import os
 import platform
@@ -14,6 +14,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 LIBRARIES = {
     "src/willfit/virtual/libwillfit.so": ["-Wl,-soname,libcuda.so.1,--version-script=versions.map"],
     "src/willfit/sandbox/libguard.so": [],
+    "src/willfit/analysis/allocators/libreplay.so": [],
 }
 OPTIONS = [
     *["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Wno-unused-parameter"],

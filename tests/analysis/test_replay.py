@@ -11,9 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import willfit
+from willfit.analysis.allocators import model_of
+from willfit.analysis.allocators.native import play_natively
+from willfit.analysis.allocators.playing import play
 from willfit.analysis.allocators.replay import Replay
-from willfit.formats.capture import EMPTY_CACHE, AllocatorSettings, Stage
+from willfit.analysis.allocators.requests import ScratchUse, requests_of
+from willfit.formats.capture import EMPTY_CACHE, AllocatorSettings, BfcPool, PrivateBlock, Stage
 from willfit.formats.journal import allocator_config
+from willfit.protocol.records.marks import PoolEnded
 
 RANDOM_JOB = [sys.executable, ROOT / "tests/jobs/random_requests.py"]
 # Every setting that leaves the card's memory as it is, bar those of ROCm.
@@ -216,3 +221,33 @@ def test_the_search_finds_what_trying_every_limit_finds(seed, steps, settings):
         limit -= 2 * MiB
     assert replay.least_safe_limit == limit
     assert replay.under(limit).peak_reserved <= limit
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        AllocatorSettings(),
+        AllocatorSettings(expandable=True),
+        AllocatorSettings(max_split_bytes=24 * MiB),
+        AllocatorSettings(expandable=True, max_split_bytes=24 * MiB, segment_bytes=12 * MiB),
+        AllocatorSettings(driver_pool=True),
+        AllocatorSettings(bfc=BfcPool("tensorflow", True, 0.0, 0)),
+        AllocatorSettings(bfc=BfcPool("jax", False, 0.0, 0)),
+    ],
+)
+def test_the_replay_in_c_does_what_the_model_does(settings):
+    for seed in range(60):
+        chance, stage = random.Random(seed), random_stage(seed, 12, settings)
+        if seed % 3 == 0 and not settings.bfc:
+            stage.use.private = [PrivateBlock(row, 1, row, 4 * MiB, row > 20) for row in (3, 30)]
+            stage.marks = [(90, PoolEnded(1))]
+        requests, _ = requests_of(stage)
+        sizes = [0, 3 * MiB, 30 * MiB]
+        scratch = Replay(stage).scratch_table(
+            ScratchUse(position, position % 3, 0, chance.choice(sizes), chance.choice(sizes))
+            for position in chance.sample(range(len(stage.events)), 10 * (seed % 2))
+        )
+        for limit in math.inf, *(chance.uniform(1, 2.5) * requests.most_live for _ in range(4)):
+            capacity = int(min(limit, 1 << 64))
+            expected = play(model_of(settings).start(limit, capacity), requests.table, scratch)
+            assert play_natively(settings, limit, capacity, requests, scratch) == expected

@@ -6,8 +6,8 @@ import sys
 import pytest
 from conftest import MiB, kinds
 
-from willfit.analysis.measures.kinds import classify
 from willfit.analysis.measures.places import step_at, where
+from willfit.analysis.measures.usage import Usage
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
 from willfit.formats.capture.file import load_capture
@@ -34,7 +34,7 @@ def allocations(path):
     """(line, step, phase, kind, module, shape, dtype) of each tensor in a capture."""
     with open(path, "rb") as file:
         stage = load_capture(file, path).runs[0].stages[0]
-    rows, kind_of = stage.allocations, classify(stage)
+    rows, kind_of = stage.allocations, Usage(stage).kinds
     found = set()
     for position, event in enumerate(stage.events):
         if event > 0 and rows.tensor[event - 1] >= 0:

@@ -7,7 +7,8 @@ import pytest
 from conftest import ROOT, GiB, MiB, kinds
 
 import willfit
-from willfit.analysis.allocators.replay import Replay, fatal_refusal
+from willfit.analysis.allocators.replay import Replay
+from willfit.analysis.allocators.requests import fatal_refusal
 from willfit.formats.capture.file import load_capture
 
 # Its weights, their two slots and the four activations are 64 MiB each.

@@ -6,7 +6,6 @@ from willfit.analysis.interpreting import interpreted
 from willfit.analysis.measures.bfc_need import need_of_stage
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.thinning import make_profile
-from willfit.analysis.profile import Profile
 from willfit.analysis.remarks.accepting import is_accepted
 from willfit.analysis.remarks.assumptions import find_assumptions
 from willfit.analysis.remarks.coverage import coverage_of, rerun_assumptions
@@ -166,29 +165,63 @@ def _figures(stage_needs: list[StageNeed], card: CardSpec, in_use: int) -> Figur
 def analyse(capture: Capture) -> Result:
     in_use = capture.in_use_bytes
     runs = [_JudgedRun(interpreted(run), in_use) for run in capture.runs]
-
-    def run_for(card: CardSpec) -> _JudgedRun:
-        return max(runs, key=lambda judged: (judged.run.card == card, judged.speaks_for(card)))
-
-    asked = [
-        CardVerdict(card.name, card.capacity_bytes, judged.verdict(card, in_use), judged.need(card))
-        for card, judged in zip(capture.cards, map(run_for, capture.cards), strict=True)
-    ]
-    worst = min(asked, key=lambda answer: _WORST_FIRST.index(answer.verdict))
-    card = capture.cards[asked.index(worst)]
-    judged = run_for(card)
+    result, judged, card = _judge(capture, runs)
     stage_need = judged.worst_stage(card)
-    figures = _figures(judged.stage_needs, card, in_use)
+    if stage_need is None:
+        return result
+    findings = find_findings(stage_need, card, in_use)
+    if any(harm.stage_need is stage_need for harm in judged.harms):
+        # Its step is not the real job's.
+        findings = [finding for finding in findings if finding.kind != "late-peak"]
+    fitting, unverified = _other_cards(runs, judged, in_use)
+    return replace(
+        result,
+        cards_that_fit=fitting,
+        cards_unverified=unverified,
+        findings=[*result.findings, *findings],
+        _profile=make_profile(judged.on_gpu_of(stage_need), stage_need, card, in_use),
+    )
+
+
+def analyse_need(capture: Capture) -> Result:
+    """The same verdict and figures, without the causes, the other cards and the chart."""
+    runs = [_JudgedRun(interpreted(run), capture.in_use_bytes) for run in capture.runs]
+    return _judge(capture, runs)[0]
+
+
+def _run_for(card: CardSpec, runs: list[_JudgedRun]) -> _JudgedRun:
+    return max(runs, key=lambda judged: (judged.run.card == card, judged.speaks_for(card)))
+
+
+def _other_cards(
+    runs: list[_JudgedRun], judged: _JudgedRun, in_use: int
+) -> tuple[list[str], list[str]]:
+    """Those that fit, and those that may."""
     fitting: list[str] = []
     unverified: list[str] = []
-    for other in map(card_spec, catalogue() if stage_need else ()):
-        judge = run_for(other) if run_for(other).speaks_for(other) else judged
+    for other in map(card_spec, catalogue()):
+        judge = _run_for(other, runs)
+        judge = judge if judge.speaks_for(other) else judged
         if other.capacity_bytes - in_use < judge.need_range(other)[1] or judge.was_refused:
             continue
         if judge.verdicts_by_cap(other) - {"fits"}:
             continue
         verified = judge.verdict(other, in_use) == "fits"
         (fitting if verified else unverified).append(other.name)
+    return fitting, unverified
+
+
+def _judge(capture: Capture, runs: list[_JudgedRun]) -> tuple[Result, _JudgedRun, CardSpec]:
+    """With the run and the card that the result is of."""
+    in_use, judges = capture.in_use_bytes, [_run_for(card, runs) for card in capture.cards]
+    asked = [
+        CardVerdict(card.name, card.capacity_bytes, judged.verdict(card, in_use), judged.need(card))
+        for card, judged in zip(capture.cards, judges, strict=True)
+    ]
+    worst = min(asked, key=lambda answer: _WORST_FIRST.index(answer.verdict))
+    card, judged = capture.cards[asked.index(worst)], judges[asked.index(worst)]
+    stage_need = judged.worst_stage(card)
+    figures = _figures(judged.stage_needs, card, in_use)
     gaps = [*judged.gaps_of_choice(card), *judged.gaps]
     if not judged.speaks_for(card):
         text = (
@@ -196,16 +229,12 @@ def analyse(capture: Capture) -> Result:
             "Check it with that card."
         )
         gaps = [Remark("other-card", text), *gaps]
-    findings = find_findings(stage_need, card, in_use) if stage_need else []
     tried = list(dict.fromkeys(harm.remark for harm in judged.harms))
-    if any(harm.stage_need is stage_need for harm in judged.harms):
-        # Its step is not the real job's.
-        findings = [finding for finding in findings if finding.kind != "late-peak"]
     place = (stage_need.stage.gpu, stage_need.stage.rank) if stage_need else None
     stages = [each.stage for each in judged.as_run if (each.stage.gpu, each.stage.rank) == place]
     assumptions = find_assumptions(judged.as_run, card) + rerun_assumptions(judged.run)
     capability = ".".join(map(str, card.compute_capability))
-    return Result(
+    result = Result(
         **vars(figures),
         verdict=worst.verdict,
         card=CardSummary(
@@ -222,9 +251,9 @@ def analyse(capture: Capture) -> Result:
         devices=judged.devices(card, in_use),
         stages=[_summarise(stage, judged, card) for stage in judged.run.stages if _matters(stage)],
         cards=asked,
-        cards_that_fit=fitting,
-        cards_unverified=unverified,
-        findings=[*rank_findings(judged.run, card), *tried, *findings],
+        cards_that_fit=[],
+        cards_unverified=[],
+        findings=[*rank_findings(judged.run, card), *tried],
         assumptions=[*local_assumptions(card, in_use), *rank_assumptions(judged.run), *assumptions],
         gaps=gaps,
         protected=judged.run.protected,
@@ -233,10 +262,8 @@ def analyse(capture: Capture) -> Result:
         gpus=judged.run.gpus,
         coverage=coverage_of(stages, judged.run),
         accepted=judged.accepted,
-        _profile=make_profile(judged.on_gpu_of(stage_need), stage_need, card, in_use)
-        if stage_need
-        else Profile(),
     )
+    return result, judged, card
 
 
 def _matters(stage: Stage) -> bool:

@@ -33,7 +33,7 @@ def explain_snapshot(file: BinaryIO, name: str) -> Explanation:
     else:
         position = usage.peak_position
         incident = Incident("snapshot", "pytorch", sizes={"reserved": stage.use.peak_reserved})
-    incident.sizes["allocated"] = usage.allocated_after[position]
+    incident.sizes["allocated"] = int(usage.allocated_after[position])
     place = usage.place(position)
     incident.frames = _frames(stage, position)
     explanation = describe(incident, name)

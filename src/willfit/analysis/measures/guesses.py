@@ -51,7 +51,7 @@ def _resting_on(guesses: list[Placed], usage: Usage) -> int:
         elif rows.requested[row] not in independent:
             in_update = stage.sites[rows.site[row]].phase == "optimizer"
             sizes[row] *= in_update or usage.kinds[row] in STATE
-    return usage.allocated_bytes - max(usage.running_total(sizes), default=0)
+    return usage.allocated_bytes - usage.lives.most_live(sizes)
 
 
 def _one_at_its_most(guesses: list[Placed], usage: Usage) -> int:
@@ -60,7 +60,7 @@ def _one_at_its_most(guesses: list[Placed], usage: Usage) -> int:
         return 0
     stage, rows = usage.stage, usage.stage.allocations
     starting = {at: (at, guess) for at, guess in guesses if guess.size}
-    totals = usage.running_total(rows.block)
+    totals = usage.allocated_after.tolist()
     extra: dict[Placed, int] = defaultdict(int)
     owners: dict[int, tuple[Placed, int]] = {}
     latest, highest, largest = None, 0, 0

@@ -1,9 +1,14 @@
 """Says what each allocation is, from where it was made, how it was used and how long it lived."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
 
 from willfit.analysis.allocators import model_of
+from willfit.analysis.measures.lives import Integers, Lives
 from willfit.formats.capture import Site, Stage
 
 KINDS = (
@@ -19,10 +24,14 @@ KINDS = (
 )
 STATE = ("weights", "gradients", "optimizer")
 
+Flags = NDArray[numpy.bool_]
 
-def classify(stage: Stage) -> list[str]:
-    is_traced = model_of(stage.allocator).runs_traced_programs
-    return _classify_traced(stage) if is_traced else _classify_eager(stage)
+
+def classify(stage: Stage, lives: Lives) -> list[str]:
+    if model_of(stage.allocator).runs_traced_programs:
+        return _classify_traced(stage)
+    kinds: list[str] = numpy.array(KINDS, object)[_classify_eager(stage, lives)].tolist()
+    return kinds
 
 
 def weight_shapes(stage: Stage) -> set[tuple[int, ...]]:
@@ -56,64 +65,53 @@ def _classify_traced(stage: Stage) -> list[str]:
     return [seen_as or kinds[pair] for seen_as, pair in zip(rows.seen_as, pairs, strict=True)]
 
 
-def _classify_eager(stage: Stage) -> list[str]:
-    rows = stage.allocations
-    count = len(rows.site)
-    sites = [stage.sites[site] for site in rows.site]
-    made_before_free = _made_before_free(stage)
-    left_site = _ends_of_runs(rows.site)
-    left_phase = _ends_of_runs([site.phase for site in sites])
-    elements = [math.prod(tensor.shape) for tensor in stage.tensors]
-    weight_sizes = {
-        elements[tensor]
-        for tensor, seen_as, site in zip(rows.tensor, rows.seen_as, sites, strict=True)
-        if tensor >= 0 and "weights" in (seen_as, site.kind)
-    }
+def _classify_eager(stage: Stage, lives: Lives) -> Integers:
+    rows, count = stage.allocations, len(stage.allocations.site)
+    site, tensor = numpy.array(rows.site, int), numpy.array(rows.tensor, int)
+    codes = {name: code for code, name in enumerate(KINDS)}
+    seen_as = numpy.array([codes.get(name, -1) for name in rows.seen_as], numpy.int8)
+
+    def was_seen_as(*kinds: str) -> Flags:
+        return numpy.isin(seen_as, [codes[kind] for kind in kinds])
+
+    def is_at(test: Callable[[Site], object]) -> Flags:
+        flags: Flags = numpy.array([bool(test(each)) for each in stage.sites])[site]
+        return flags
+
+    # How many rows existed when each was freed; more than all, if it never was.
+    freed = numpy.searchsorted(lives.made, lives.freed) + (lives.freed == len(lives.events))
+    _, phases = numpy.unique([each.phase for each in stage.sites], return_inverse=True)
+    is_weight = was_seen_as("weights") | is_at(lambda each: each.kind == "weights")
+    elements = [math.prod(each.shape) for each in stage.tensors]
+    weight_sizes = {elements[index] for index in set(tensor[is_weight].tolist()) if index >= 0}
+    has_weights_size = numpy.array([*(each in weight_sizes for each in elements), False])[tensor]
     # A gradient outlives its backward pass. If nothing is allocated before it is cleared, that
     # looks like the last temporaries, so those count too unless an optimizer showed which is which.
-    grace = int("gradients" in rows.seen_as)
-    kinds = []
-    for row, site in enumerate(sites):
-        tensor, seen_as, freed = rows.tensor[row], rows.seen_as[row], made_before_free[row]
-        outlives_line = freed > left_site[row]
-        if site.kind == "gathered":  # whole weights, for a moment: the shards are the state
-            kind = "communication"
-        elif seen_as in (*STATE, "scratch", "activations"):
-            kind = seen_as
-        elif site.kind == "communication" and tensor >= 0:
-            kind = site.kind
-        elif site.kind == "weights":
-            kind = "weights"
-        elif tensor < 0 and site.frames:
-            kind = "workspaces" if freed > count else "temporaries"
-        elif site.phase == "backward" and site.kind != "activations":
-            lasts = freed >= left_phase[row] + grace and tensor >= 0
-            kind = "gradients" if lasts and elements[tensor] in weight_sizes else "temporaries"
-        elif seen_as == "inputs":
-            kind = "inputs"
-        elif site.phase in ("optimizer", "save") or not outlives_line:
-            kind = "temporaries"
-        else:
-            kind = "inputs" if site.phase == "load" else "activations"
-        kinds.append(kind)
-    return kinds
+    grace = int(was_seen_as("gradients").any())
+    outlives_phase = freed >= _ends_of_runs(phases[site]) + grace
+    is_shapeless = (tensor < 0) & is_at(lambda each: each.frames)
+    in_backward = is_at(lambda each: each.phase == "backward" and each.kind != "activations")
+    rules: list[tuple[Flags, Any]] = [  # the first that holds
+        # Whole weights, for a moment: the shards are the state.
+        (is_at(lambda each: each.kind == "gathered"), codes["communication"]),
+        (was_seen_as(*STATE, "scratch", "activations"), seen_as),
+        (is_at(lambda each: each.kind == "communication") & (tensor >= 0), codes["communication"]),
+        (is_weight, codes["weights"]),
+        (is_shapeless & (freed > count), codes["workspaces"]),
+        (is_shapeless, codes["temporaries"]),
+        (in_backward & outlives_phase & has_weights_size, codes["gradients"]),
+        (in_backward, codes["temporaries"]),
+        (was_seen_as("inputs"), codes["inputs"]),
+        (is_at(lambda each: each.phase in ("optimizer", "save")), codes["temporaries"]),
+        (freed <= _ends_of_runs(site), codes["temporaries"]),  # it does not outlive its line
+        (is_at(lambda each: each.phase == "load"), codes["inputs"]),
+    ]
+    holds, kinds = zip(*rules, strict=True)
+    chosen: Integers = numpy.select(holds, kinds, codes["activations"])
+    return chosen
 
 
-def _made_before_free(stage: Stage) -> list[int]:
-    """For each row, how many rows existed when it was freed; more than all, if it never was."""
-    count = len(stage.allocations.site)
-    freed, made = [count + 1] * count, 0
-    for event in stage.events:
-        if event > 0:
-            made = event
-        elif event < 0:
-            freed[-event - 1] = made
-    return freed
-
-
-def _ends_of_runs(values: Sequence[object]) -> list[int]:
+def _ends_of_runs(values: Integers) -> Integers:
     """For each index, where the run of equal values that it is in ends."""
-    ends = [len(values)] * len(values)
-    for index in range(len(values) - 2, -1, -1):
-        ends[index] = ends[index + 1] if values[index] == values[index + 1] else index + 1
-    return ends
+    ends = numpy.append(numpy.flatnonzero(numpy.diff(values)) + 1, len(values))
+    return numpy.repeat(ends, numpy.diff(ends, prepend=0))

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from willfit.analysis.allocators.model import ENDLESS_CARD
-from willfit.analysis.allocators.replay import Replay, fatal_refusal
+from willfit.analysis.allocators.replay import Replay
+from willfit.analysis.allocators.requests import fatal_refusal
 from willfit.analysis.allocators.unfollowed import collects_garbage, unfollowed_settings
 from willfit.analysis.measures.guesses import GuessMargin, guess_margin
 from willfit.analysis.measures.nccl import nccl_bytes
@@ -107,8 +108,7 @@ class StageNeed:
         return self.usage.possible_scratch_bytes + int(_PINNED_SCRATCH_MARGIN * pinned)
 
     def expandable_pool_bytes(self) -> int:
-        settings = replace(self.stage.allocator, expandable=True)
-        return Replay(replace(self.stage, allocator=settings)).least_safe_limit
+        return self._replay.with_expandable_segments().least_safe_limit
 
     def _beside_pool(self, context: int) -> int:
         contexts = (1 + self.neighbours.count) * context

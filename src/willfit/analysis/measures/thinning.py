@@ -48,14 +48,14 @@ def _bounds(start: int, end: int, stretches: int) -> set[int]:
 
 def _fullest(usage: Usage, start: int, end: int, highlights: dict[str, int]) -> tuple[int, Moment]:
     stage, totals = usage.stage, usage.allocated_after[start:end]
-    position = start + totals.index(max(totals))
+    position = start + int(totals.argmax())
     # Who frees a block is not recorded.
     site = Site()
     if (event := stage.events[position]) > 0:
         site = stage.sites[stage.allocations.site[event - 1]]
     frame = users_frame(stage, site)
     return position, Moment(
-        allocated_bytes=max(totals),
+        allocated_bytes=int(totals.max()),
         stage=stage.name,
         step=step_at(stage, position),
         phase=site.phase if event > 0 else "",
@@ -86,7 +86,10 @@ def _peak_step(usage: Usage, highlights: dict[str, int]) -> Iterator[Moment]:
     stage = usage.stage
     starts = [*(position for position, _ in stage.steps), len(stage.events)]
     index = bisect_right(starts, usage.peak_position)
-    parts, counted = Counter[str](), 0
+    parts, counted = Counter[str](), starts[index - 1]
+    for row, position in usage.lives.alive_after(counted - 1).items():
+        for part in usage.parts.of(row, position):
+            parts[part.kind] += part.block
     for start, end in pairwise(sorted(_bounds(starts[index - 1], starts[index], _MOMENTS))):
         position, moment = _fullest(usage, start, end, highlights)
         for event in filter(None, stage.events[counted : position + 1]):

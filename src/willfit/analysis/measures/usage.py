@@ -2,9 +2,12 @@
 
 from collections import Counter
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
-from willfit.analysis.measures.kinds import KINDS, STATE, classify
+import numpy
+
+from willfit.analysis.measures.kinds import KINDS, STATE, Flags, classify
+from willfit.analysis.measures.lives import Lives
 from willfit.analysis.measures.parts import Part, Parts
 from willfit.analysis.measures.places import site_at, step_at, users_frame, where
 from willfit.analysis.result import LargeTensor, Line, Peak, Place
@@ -18,24 +21,19 @@ _NOTABLE_RISE = 1.02
 class Usage:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self.kinds = classify(stage)
+        self.lives = lives = Lives(stage)
+        self.kinds = classify(stage, lives)
         self.parts = Parts(stage, self.kinds)
-        rows = stage.allocations
-        self._allocated = self.running_total(rows.block)
-        self._held = list(map(min, rows.requested, rows.block))  # a block's slack can be removed
-        self.allocated_bytes = max(self._allocated, default=0)
-        state = [size * (kind in STATE) for size, kind in zip(self._held, self.kinds, strict=True)]
-        self.state_bytes = max(self.running_total(state), default=0)
+        self.allocated_after = lives.running_total(lives.blocks)  # each event
+        self.allocated_bytes = int(self.allocated_after.max(initial=0))
+        requested = numpy.array(stage.allocations.requested, numpy.uint64)
+        # A block's slack can be removed.
+        self._held = numpy.minimum(requested, lives.blocks.astype(numpy.uint64)).astype(int)
+        self.state_bytes = lives.most_live(self._held * self.are_of(*STATE))
 
-    @property
-    def allocated_after(self) -> list[int]:
-        """The live bytes after each event."""
-        return self._allocated
-
-    def running_total(self, sizes: list[int]) -> list[int]:
-        """The live bytes after each event, given the bytes to count for each row."""
-        changes = [0, *sizes, *(-size for size in reversed(sizes))]  # indexed by event
-        return list(accumulate(changes[event] for event in self.stage.events))
+    def are_of(self, *kinds: str) -> Flags:
+        """By row."""
+        return numpy.fromiter(map(set(kinds).__contains__, self.kinds), bool, len(self.kinds))
 
     def place(self, position: int, site: Site | None = None) -> Place:
         site = site or site_at(self.stage, position)
@@ -69,13 +67,13 @@ class Usage:
         parts = [
             part
             for row in sorted(firsts)
-            for part in self.parts.of(row, self.stage.events.index(row + 1))
+            for part in self.parts.of(row, int(self.lives.made[row]))
             if not part.is_padding
         ]
         return self._tensor(max(parts, key=lambda part: part.requested)) if parts else None
 
     def first_reaching(self, size: int) -> int:
-        position = next(at for at, total in enumerate(self._allocated) if total >= size)
+        position = int((self.allocated_after >= size).argmax())
         return max(position, self.stage.events.index(1))  # if all was refused, the first request
 
     @cached_property
@@ -85,13 +83,7 @@ class Usage:
     @cached_property
     def alive_at_peak(self) -> dict[int, int]:
         """Each row, with the position at which it was allocated."""
-        live: dict[int, int] = {}
-        for at, event in enumerate(self.stage.events[: self.peak_position + 1]):
-            if event > 0 and self.stage.allocations.block[event - 1]:
-                live[event - 1] = at
-            elif event < 0:
-                del live[-event - 1]
-        return live
+        return self.lives.alive_after(self.peak_position)
 
     @cached_property
     def peak(self) -> Peak | None:
@@ -124,37 +116,30 @@ class Usage:
     @cached_property
     def lasting_bytes(self) -> int:
         """The state, less the gradients."""
-        lasts = zip(self._held, self.kinds, strict=True)
-        sizes = [size * (kind in ("weights", "optimizer")) for size, kind in lasts]
-        return max(self.running_total(sizes), default=0)
+        return self.lives.most_live(self._held * self.are_of("weights", "optimizer"))
 
     @cached_property
     def update_bytes(self) -> int:
         """The state with the optimizer's own temporaries, which no batch size changes either."""
-        rows, sites = self.stage.allocations, self.stage.sites
-        sizes = [
-            block
-            if kind in STATE or (kind == "temporaries" and sites[site].phase == "optimizer")
-            else 0
-            for block, kind, site in zip(self._held, self.kinds, rows.site, strict=True)
-        ]
-        return max(self.running_total(sizes), default=0)
+        stage = self.stage
+        updates = numpy.array([site.phase == "optimizer" for site in stage.sites])
+        is_passing = self.are_of("temporaries") & updates[stage.allocations.site]
+        return self.lives.most_live(self._held * (self.are_of(*STATE) | is_passing))
 
     @cached_property
     def counted_scratch_bytes(self) -> int:
         """How much lower the peak is without the workspaces whose sizes are estimates."""
         if "scratch" not in self.kinds:
             return 0
-        blocks = zip(self.stage.allocations.block, self.kinds, strict=True)
-        others = [block * (kind != "scratch") for block, kind in blocks]
-        return self.allocated_bytes - max(self.running_total(others))
+        others = self.lives.blocks * ~self.are_of("scratch")
+        return self.allocated_bytes - self.lives.most_live(others)
 
     @cached_property
     def possible_scratch_bytes(self) -> int:
         """How much higher the peak is if cuDNN and cuFFT require more than they were given."""
         stage = self.stage
-        before = [0, *self._allocated]
-        highest = max((before[at] + size for at, (size,) in stage.marked(Scratch)), default=0)
+        before = numpy.append(0, self.allocated_after)
+        highest = max((int(before[at]) + size for at, (size,) in stage.marked(Scratch)), default=0)
         per_step: Counter[int] = Counter()
         for at, (size,) in stage.marked(Recurrent):
             per_step[step_at(stage, at)] += size
@@ -164,8 +149,8 @@ class Usage:
     def step_peaks(self) -> list[tuple[int, int]]:
         rises: dict[int, int] = {}
         highest = 0
-        for (start, step), (end, _) in pairwise([*self.stage.steps, (len(self._allocated), 0)]):
-            peak = max(self._allocated[start:end], default=0)
+        for (start, step), (end, _) in pairwise([*self.stage.steps, (len(self.stage.events), 0)]):
+            peak = int(self.allocated_after[start:end].max(initial=0))
             if peak > highest * _NOTABLE_RISE or highest < peak == self.allocated_bytes:
                 rises[step] = highest = peak
         return list(rises.items())

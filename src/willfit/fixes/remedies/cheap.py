@@ -58,6 +58,5 @@ def _most_while_over(usage: Usage, is_wanted: Callable[[Site], bool], target: fl
     """Of the bytes that such sites have alive, state apart."""
     stage, rows = usage.stage, usage.stage.allocations
     wanted = numpy.array([is_wanted(site) for site in stage.sites])[rows.site]
-    sizes = numpy.array(rows.block) * wanted * (numpy.array(usage.kinds) != "optimizer")
-    alive = numpy.concatenate([[0], sizes, -sizes[::-1]])[stage.events].cumsum()
-    return float(alive[numpy.array(usage.allocated_after) > target].max(initial=0))
+    alive = usage.lives.running_total(usage.lives.blocks * wanted * ~usage.are_of("optimizer"))
+    return float(alive[usage.allocated_after > target].max(initial=0))

@@ -41,9 +41,7 @@ class Savings:
         self._work, self._steps = Work(stage, op_trace, rates), step_bounds(stage)
         self._allocated = numpy.array(usage.allocated_after, float)
         self._sizes = stage.allocations.block
-        events = numpy.array(stage.events, int)
-        self._freed = numpy.full(len(self._sizes), len(events))
-        self._freed[-events[events < 0] - 1] = numpy.flatnonzero(events < 0)
+        self._freed = usage.lives.freed
         self._moments = self._critical_moments(lowest)
         self.allocated: Numbers = self._allocated[self._moments]
         self._touches: dict[int, list[tuple[int, bool]]] = defaultdict(list)

@@ -100,7 +100,7 @@ class Stage:
 
     def marked(self, kind: type[Mark]) -> list[tuple[int, Mark]]:
         """Each with its position, in order."""
-        return [(position, mark) for position, mark in self.marks if isinstance(mark, kind)]
+        return [(position, mark) for position, mark in self.marks if type(mark) is kind]
 
     def noted(self, kind: NoteKind) -> list[Note]:
         return [note for note in self.notes if note.kind == kind]
