@@ -144,19 +144,24 @@ def fix(
     keep: Sequence[str] = (),
     apply: bool = False,
     jobs: int | None = None,
+    budget: float | None = None,
+    capture: str | os.PathLike[str] | None = None,
     remedy: Sequence[str] = (),
     save: str | os.PathLike[str] | None = None,
     on_progress: Callable[[FixProgress], None] | None = None,
 ) -> Fixes:
     """Find the settings that matter to `command`, and verified changes that make it fit.
 
-    The arguments are the options of `willfit fix`. No file changes without `apply`.
+    The arguments are the options of `willfit fix`; `capture` is its `--from`. No file changes
+    without `apply`.
     """
     from willfit.fixes.fix import find_fixes
     from willfit.fixes.request import FixRequest
 
     if jobs is not None and not 1 <= jobs <= _MOST_JOBS:
         raise UsageError(f"--jobs must be from 1 to {_MOST_JOBS}.")
+    if budget is not None and not 0 < budget < math.inf:
+        raise UsageError("--budget must be a positive number of seconds.")
     options = _options(timeout, offline, allow_host, allow_read)
     options = _judged_with(options, gpus, ranks, in_use, hard, no_skip, accept)
     words = _words(command)
@@ -179,6 +184,8 @@ def fix(
             on_progress=on_progress,
             remedies=_listed(remedy),
             save=os.fspath(save or ""),
+            budget=budget,
+            capture=os.fspath(capture or ""),
         )
         return public_fixes(find_fixes(request))
 

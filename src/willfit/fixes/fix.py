@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from willfit.analysis.result import Verdict
+from willfit.fixes.budget import Budget
+from willfit.fixes.first_check import first_check
 from willfit.fixes.plan_search import PlanSearch
 from willfit.fixes.remedies.host import host_memory
 from willfit.fixes.request import FixRequest
@@ -20,9 +22,11 @@ from willfit.fixes.result import (
 )
 from willfit.fixes.search.card_counts import count_cards
 from willfit.fixes.settings.changes import describe
-from willfit.fixes.trials.runner import CancelledError, Trial, Trials, in_parallel
+from willfit.fixes.trials.preloading import may_be_forked, modules_to_preload
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import CancelledError, Trial
+from willfit.fixes.trials.turns import in_parallel
 from willfit.formats.capture import CardSpec
-from willfit.formats.journal.setting_sources import SettingSources
 from willfit.launch.process.signals import Interruptions
 
 Outcome = TypeVar("Outcome")
@@ -40,7 +44,7 @@ def find_fixes(request: FixRequest) -> Fixes:
         closing(Trials(request.command, request.options, jobs)) as trials,
     ):
         waiter = _Waiter(trials, interruptions, request.on_progress)
-        fixes = _search(request, trials, waiter)
+        fixes = _search(request, trials, waiter, has_spare_core=jobs > 1)
         return replace(fixes, trials=len(trials.runs), seconds=round(waiter.seconds, 2))
 
 
@@ -60,6 +64,8 @@ class _Waiter:
     ) -> None:
         self._trials, self._interruptions, self._on_progress = trials, interruptions, on_progress
         self._began = time.monotonic()
+        self.budget: Budget | None = None
+        self.is_out_of_budget = False
 
     @property
     def seconds(self) -> float:
@@ -72,6 +78,9 @@ class _Waiter:
                 while not self._interruptions.happened and not wait([work], _TICK_SECONDS).done:
                     if self._on_progress:
                         self._on_progress(self._progress(plans()))
+                    if self.budget and self.seconds > self.budget.seconds(plans()):
+                        self.is_out_of_budget = True
+                        self._trials.cancelled.set()
             except BaseException:
                 self._trials.cancelled.set()
                 raise
@@ -86,32 +95,38 @@ class _Waiter:
         return FixProgress(self.seconds, len(self._trials.runs), trying, plans)
 
 
-def _search(request: FixRequest, trials: Trials, waiter: _Waiter) -> Fixes:
-    card, *other_cards = request.cards
-    baseline, sources = waiter.run(lambda: _check_as_it_is(trials, card))
+def _search(request: FixRequest, trials: Trials, waiter: _Waiter, has_spare_core: bool) -> Fixes:
+    baseline, sources, unused = waiter.run(lambda: first_check(request, trials, has_spare_core))
+    budget = Budget(request.budget, max(waiter.seconds, baseline.run.seconds))
     counts: list[CardCount] = []
     search = None
     with suppress(CancelledError):
         if not baseline.problem:
-            baseline = waiter.run(lambda: _most_in_need(trials, baseline, other_cards))
+            baseline = waiter.run(lambda: _most_in_need(trials, baseline, request.cards[1:]))
+        waiter.budget = budget
         if baseline.result.first_failure or not baseline.problem:
+            modules = modules_to_preload(request.command, sources) * may_be_forked(baseline)
+            trials.allow_shortcuts(baseline, modules)
+            search = PlanSearch(request, trials, baseline, sources)
             if baseline.run.is_distributed:
                 waiter.run(lambda: counts.extend(count_cards(trials, baseline)))
-            search = PlanSearch(request, trials, baseline, sources)
             waiter.run(search.carry_out, search.plans_so_far)
-    fixes = search.conclude() if search else Fixes(baseline.result)
-    return replace(fixes, card_counts=sorted(counts, key=lambda count: count.gpus))
-
-
-def _check_as_it_is(trials: Trials, card: CardSpec) -> tuple[Trial, list[SettingSources]]:
-    sources: list[SettingSources] = []
-
-    def keep(latest: list[SettingSources]) -> None:
-        sources[:] = latest  # the job may be run more than once
-
-    return trials.first(card, replace(trials.options, on_setting_sources=keep)), sources
+    was_interrupted = trials.cancelled.is_set() and not waiter.is_out_of_budget
+    fixes = search.conclude(was_interrupted) if search else Fixes(baseline.result)
+    return replace(
+        fixes,
+        card_counts=sorted(counts, key=lambda count: count.gpus),
+        budget_seconds=round(budget.seconds(fixes.plans), 2),
+        out_of_budget=waiter.is_out_of_budget and not fixes.complete,
+        capture_unused=unused,
+    )
 
 
 def _most_in_need(trials: Trials, first: Trial, other_cards: list[CardSpec]) -> Trial:
-    checks = [first, *in_parallel(lambda card: trials.run({}, card, cold=True), other_cards)]
-    return min(checks, key=lambda t: (_MOST_IN_NEED_FIRST.index(t.result.verdict), t.room - t.high))
+    others = in_parallel(lambda card: (trials.run({}, card, proves=True), card), other_cards)
+
+    def order(check: tuple[Trial, CardSpec]) -> tuple[int, int]:
+        return _MOST_IN_NEED_FIRST.index(check[0].result.verdict), check[0].room - check[0].high
+
+    worst, card = min([(first, first.run.card), *others], key=order)
+    return first if worst is first else trials.in_full(worst, card)

@@ -1,14 +1,18 @@
 """Measures the settings of a job that has been checked, and looks for plans and batches."""
 
+import threading
 from collections.abc import Callable
+from functools import partial
 
 from willfit.fixes.plans import apply_edits, best_first, card_plan, ranked_plans
 from willfit.fixes.remedies.offers import Offers
 from willfit.fixes.remedies.saved import saved_plan
 from willfit.fixes.request import FixRequest
 from willfit.fixes.result import (
+    NO_TIME,
     Fixes,
     LargestBatch,
+    Part,
     Plan,
     Point,
     SettingEffect,
@@ -22,11 +26,15 @@ from willfit.fixes.settings.discovery import find_settings
 from willfit.fixes.settings.roles import Role, is_quantity, role_of
 from willfit.fixes.settings.selection import choose
 from willfit.fixes.settings.setting import Changes, Setting
-from willfit.fixes.trials.preloading import modules_to_preload
-from willfit.fixes.trials.runner import Trial, Trials, in_parallel
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import Trial
+from willfit.fixes.trials.turns import in_parallel, together
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.formats.plan import dump_plan
 from willfit.saving import write_output
+
+_MOST_HARMFUL = 3  # plans that change the results, where none keeps them
+_SLOW = 0.25  # of a step's time, past which other numbers may be the better price
 
 
 class PlanSearch:
@@ -40,40 +48,75 @@ class PlanSearch:
         uses_torch = any(s.framework and s.framework.name == "torch" for s in baseline.run.stages)
         found = find_settings(request.command, sources, uses_torch)
         self._settings, wanted, self._untried = choose(found, request.wishes, request.keep)
-        modules = modules_to_preload(request.command, sources, baseline)
-        self._survey = Survey(trials, baseline, wanted, modules)
+        self._survey = Survey(trials, baseline, wanted)
         self._changes = ChangeSearch(trials, baseline, self._survey, self._add_plan)
         self._reasons = Reasons(baseline, self._survey, sources)
         self._offers = Offers(trials, baseline, request.remedies, request.save)
         self._fitting: list[Trial] = []
+        self._ranking = threading.Lock()
         self._plans: list[tuple[Plan, Changes]] = []
         self._card_plans: list[Plan] = []
         self._batches: list[LargestBatch] = []
-        self._is_complete = False
+        self._unfinished = self._parts()
+
+    def _parts(self) -> list[Part]:
+        baseline = self._baseline
+        wanted: dict[Part, bool] = {
+            "remedies": not baseline.run.is_distributed,
+            "settings": True,
+            "changes": not baseline.has_room,
+            "card": not baseline.has_room,
+            "largest-batch": baseline.has_room or len(self._request.cards) > 1,
+        }
+        return [part for part, is_wanted in wanted.items() if is_wanted]
 
     def plans_so_far(self) -> list[Plan]:
-        return best_first([plan for plan, _ in self._plans] + self._offers.plans)
+        return best_first([plan for plan, _ in self._plans] + self._offers.plans) + self._card_plans
 
     def carry_out(self) -> None:
-        is_too_large = not self._baseline.has_room
-        takes_remedies = not self._baseline.run.is_distributed
+        """The likeliest cures ask for their turns first."""
+        is_too_large = "changes" in self._unfinished
         first = [lambda: self._changes.try_batch_first(self._settings)] * is_too_large
-        _together([*first, self._measure])
-        plans = [self._changes.plan, self._find_card] * is_too_large
-        plans += [self._offers.find_best] * takes_remedies
-        _together([*plans, self._find_largest_batches])
-        keeps_results = any(plan.same_results for plan, _ in self._plans)
-        if is_too_large and takes_remedies and not keeps_results:
+        together([*first, self._find_remedies, self._search_settings])
+        if not is_too_large:
+            return
+        plans = [plan for plan in self.plans_so_far() if plan.kind != "card"]
+        if not any(plan.verified and plan.kind != "changes-training" for plan in plans):
+            self._changes.try_each(_MOST_HARMFUL)
+        self._changes.combine()
+        has_edit = any(plan.kind != "changes-training" for plan, _ in self._plans)
+        is_cheap = any((plan.estimated_slowdown or 0) < _SLOW for plan in self._offers.plans)
+        if not (has_edit or is_cheap or self._baseline.run.is_distributed):
             self._offers.find_inexact()
-        self._is_complete = True
+        self._unfinished.remove("changes")
 
-    def _measure(self) -> None:
-        self._survey.measure_all(self._settings)
-        self._reasons.look_behind_caches()
+    def _do(self, part: Part, work: Callable[[], None]) -> None:
+        if part in self._unfinished:
+            work()
+            self._unfinished.remove(part)
+
+    def _find_remedies(self) -> None:
+        with self._trials.turn():
+            self._do("remedies", self._offers.find_best)
+
+    def _search_settings(self) -> None:
+        def try_each() -> None:
+            if "changes" in self._unfinished:
+                self._changes.try_each(most_harmful=1)
+
+        def measure_rest() -> None:
+            self._survey.measure_rest(self._settings)
+            self._reasons.look_behind_caches()
+
+        self._survey.measure_likely(self._settings)
+        card = partial(self._do, "card", self._find_card)
+        together([try_each, partial(self._do, "settings", measure_rest), card])
+        together([try_each, partial(self._do, "largest-batch", self._find_largest_batches)])
 
     def _add_plan(self, trial: Trial) -> None:
-        self._fitting.append(trial)
-        self._plans = ranked_plans(self._fitting[:], self._baseline, self._changes.is_gentle)
+        with self._ranking:
+            self._fitting.append(trial)
+            self._plans = ranked_plans(self._fitting, self._baseline, self._changes.is_gentle)
 
     def _find_card(self) -> None:
         if plan := card_plan(self._trials, self._baseline):
@@ -89,13 +132,13 @@ class PlanSearch:
             and measurement.trials
             and self._survey.changes_any_tensor(measurement)
         ]
-        if batches and (baseline.has_room or len(cards) > 1):
+        if batches:
             batch = min(batches)[-1]
             self._batches = in_parallel(
                 lambda c: largest_batch(self._trials, baseline, batch, c), cards
             )
 
-    def conclude(self) -> Fixes:
+    def conclude(self, was_interrupted: bool) -> Fixes:
         measured = dict(self._survey.in_order())
         effects = [self._effect(each) for each in measured.values() if each.trials or each.is_idle]
         untried = self._untried + [
@@ -113,15 +156,16 @@ class PlanSearch:
                 key=lambda e: (not e.matters, min(p.need_bytes for p in e.points) * e.matters),
             ),
             untried=untried,
-            plans=self.plans_so_far() + self._card_plans,
+            plans=self.plans_so_far(),
             largest_batches=self._batches,
-            applied=self._apply_best(),
+            applied=[] if was_interrupted else self._apply_best(),
             saved=self._save_plan(),
-            complete=self._is_complete,
+            complete=not self._unfinished,
+            unfinished=self._unfinished,
         )
 
     def _apply_best(self) -> list[str]:
-        if not (self._request.applies and self._is_complete and self._plans):
+        if not (self._request.applies and self._plans):
             return []
         plan, changes = self._plans[0]
         return apply_edits(changes) if plan.verified else []
@@ -147,10 +191,8 @@ class PlanSearch:
     def _why_untried(self, setting: Setting, measurement: Measurement | None) -> str:
         if measurement:
             return measurement.problem
+        if setting in self._survey.passed_over:
+            return self._survey.passed_over[setting]
         if self._survey.values_for(setting):
-            return "there was no time for it"
+            return NO_TIME
         return "no other value is known to be safe; --vary can give some"
-
-
-def _together(tasks: list[Callable[[], None]]) -> None:
-    in_parallel(lambda task: task(), tasks)

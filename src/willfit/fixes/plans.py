@@ -16,7 +16,8 @@ from willfit.fixes.settings.changes import describe, edited_files
 from willfit.fixes.settings.roles import Role, role_of
 from willfit.fixes.settings.setting import Changes
 from willfit.fixes.settings.text_files import read_text_file
-from willfit.fixes.trials.runner import Trial, Trials, trains
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import Trial, trains
 
 _KINDS: list[PlanKind] = ["same-results", "remedies", "accumulation", "changes-training", "card"]
 _MOST_CARDS_TRIED = 5
@@ -106,7 +107,7 @@ def card_plan(trials: Trials, baseline: Trial) -> Plan | None:
         if card is None:
             return None
         tried.add(card.name)
-        latest = trials.run({}, card, cold=True)
+        latest = trials.run({}, card, proves=True)
         if any(each.kind == "unsupported-card" for each in latest.result.assumptions):
             tried |= {
                 n for n, c in cards.items() if c.compute_capability <= card.compute_capability
@@ -114,6 +115,8 @@ def card_plan(trials: Trials, baseline: Trial) -> Plan | None:
             latest = baseline
         elif latest.has_room:
             return replace(_plan(latest, baseline, True), kind="card", changes=[f"use {card.name}"])
+        else:
+            latest = trials.in_full(latest, card)
     return None
 
 

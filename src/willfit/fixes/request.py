@@ -21,3 +21,5 @@ class FixRequest:
     on_progress: Callable[[FixProgress], None] | None
     remedies: Sequence[str]
     save: str
+    budget: float | None  # seconds
+    capture: str

@@ -7,6 +7,9 @@ from willfit.analysis.result import Result, Verdict
 from willfit.protocol.records.setting_sources import Value
 
 PlanKind = Literal["same-results", "accumulation", "remedies", "changes-training", "card"]
+Part = Literal["remedies", "settings", "changes", "card", "largest-batch"]  # of a search
+
+NO_TIME = "there was no time for it"
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,10 @@ class Fixes:
     seconds: float = 0.0
     complete: bool = False
     card_counts: list[CardCount] = field(default_factory=list)  # those checked, fewest first
+    unfinished: list[Part] = field(default_factory=list)  # when it was ended
+    budget_seconds: float = 0.0
+    out_of_budget: bool = False
+    capture_unused: str = ""  # why the one that was given could not stand for the first check
 
     @property
     def exit_code(self) -> int:

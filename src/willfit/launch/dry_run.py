@@ -36,7 +36,7 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
         options, seconds = replace(options, follows_every_value=True), run.seconds
         run, output = _run_once(command, card, options)
         run = replace(run, seconds=seconds + run.seconds)
-    while options.skips and skipping_may_have_broken(run):
+    while options.skips and not options.itinerary and skipping_may_have_broken(run):
         options = replace(options, jumps=False, skips=options.jumps and has_jumped(run))
         again, new_output = _run_once(command, card, options)
         seconds = run.seconds + again.seconds

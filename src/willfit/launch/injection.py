@@ -86,6 +86,7 @@ def install_probe(
         gpus=options.gpus,
         ranks=options.ranks,
         steps=options.steps,
+        itinerary=list(options.itinerary),
         skips=options.skips,
         jumps=options.skips and options.jumps,
         follows_every_value=options.follows_every_value,

@@ -71,20 +71,7 @@ class RunMonitor:
         # Losses first, so that the limit cuts the least of what matters.
         held_back.sort(key=lambda item: item.kind == "created")
         stages, trials = collect_stages(journals, root.pid)
-        if self._options.on_setting_sources:
-            self._options.on_setting_sources(
-                [
-                    replace(
-                        each.account.setting_sources,
-                        stage=each.stage.name,
-                        arguments=each.process.arguments,
-                        directory=each.process.directory,
-                        is_root=each.pid == root.pid,
-                    )
-                    for each in journals
-                    if each.process
-                ]
-            )
+        self._tell_setting_sources(root)
         if self._options.on_op_traces:
             self._options.on_op_traces(
                 {each.stage.name: each.account.operations.trace for each in journals}
@@ -112,6 +99,7 @@ class RunMonitor:
         while not interruptions.happened and not (cancelled and cancelled.is_set()):
             _wait(root, output)
             self._read_journals()
+            self._tell_setting_sources(root)
             if self._options.on_progress:
                 self._options.on_progress(self._progress())
             has_exited = root.poll() is not None and self._is_over(root, spare)
@@ -149,6 +137,22 @@ class RunMonitor:
             if journal.stage.exit_code is None and process_tree.is_running(journal.pid):
                 journal.stage.ended = now
             journal.read_more()
+
+    def _tell_setting_sources(self, root: Root) -> None:
+        if self._options.on_setting_sources:
+            self._options.on_setting_sources(
+                [
+                    replace(
+                        each.account.setting_sources,
+                        stage=each.stage.name,
+                        arguments=each.process.arguments,
+                        directory=each.process.directory,
+                        is_root=each.pid == root.pid,
+                    )
+                    for each in self._journals.values()
+                    if each.process
+                ]
+            )
 
     def _progress(self) -> Progress:
         for journal in reversed(self._journals.values()):

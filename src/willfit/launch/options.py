@@ -51,4 +51,5 @@ class Options:
     jumps: bool = True  # without it, iterations are still scouted if they may be skipped
     follows_every_value: bool = False  # even where nothing has wanted one so far
     accepted: tuple[str, ...] = ()
-    on_run: Callable[[Run], None] = lambda run: None  # after each that starts cold
+    on_run: Callable[[Run], None] = lambda run: None  # after each
+    itinerary: tuple[int, ...] = ()  # the steps to go straight to, in a run that `steps` cuts short

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from willfit.errors import needing_temporary_room
 from willfit.formats.capture import CardSpec, Run
@@ -17,7 +18,7 @@ from willfit.launch.process import process_tree
 from willfit.launch.process.janitor import run_directory_with_janitor
 from willfit.launch.process.output import Output
 from willfit.launch.process.signals import Interruptions
-from willfit.protocol.settings import WarmSettings, save_settings
+from willfit.protocol.settings import DryRunSettings, WarmSettings, save_settings
 from willfit.sandbox import Sandbox
 
 _POLL_SECONDS = 0.01
@@ -25,6 +26,12 @@ _POLL_SECONDS = 0.01
 
 class ColdError(Exception):
     """The interpreter that was kept warm has gone, or never got ready."""
+
+
+class WarmRun(NamedTuple):
+    run: Run
+    output: str
+    set_variables: bool  # of the environment, too late for the libraries' imports
 
 
 class WarmRunner:
@@ -47,17 +54,30 @@ class WarmRunner:
             stack.callback(process_tree.kill_all, run_directory, self._server.pid)
             self.close = stack.pop_all().close
 
-    def run(self, command: Sequence[str], options: Options) -> tuple[Run, str]:
-        """Only the arguments, steps, files and remedies may differ from the first."""
-        with needing_temporary_room(self._run_directory.parent):
-            return self._run(command, options)
+    @property
+    def is_ready(self) -> bool:
+        return (self._run_directory / "ready").exists()
 
-    def _run(self, command: Sequence[str], options: Options) -> tuple[Run, str]:
-        assert self._server.stdin
+    def preload(self, modules: list[str]) -> None:
+        """Begins to import them, unless it is still at the last ones."""
+        if modules != self._warm.modules and self.is_ready:
+            self._warm = replace(self._warm, modules=modules)
+            self._request("import", replace(self._settings, warm=self._warm))
+
+    def run(self, command: Sequence[str], options: Options, modules: list[str]) -> WarmRun:
+        """Only the arguments, steps, variation and remedies may differ from the first."""
         assert self._server.stdout
         output = Output(self._server.stdout, None)
-        self._await("ready", output)
-        for name in "ready", "started", "ended", "*.journal", "*.store":
+        with needing_temporary_room(self._run_directory.parent):
+            self._await("ready", output)
+            self.preload(modules)
+            self._await("ready", output)
+            run = self._run(command, options, output)
+        options.on_run(run)
+        return WarmRun(run, output.text, (self._run_directory / "unlike").exists())
+
+    def _run(self, command: Sequence[str], options: Options, output: Output) -> Run:
+        for name in "started", "ended", "unlike", "*.journal", "*.store":
             for path in self._run_directory.glob(name):
                 path.unlink()
         self._sandbox.reset()
@@ -66,15 +86,23 @@ class WarmRunner:
         settings = replace(
             self._settings,
             steps=options.steps,
+            itinerary=list(options.itinerary),
+            longest_side=options.variation.longest_side,
             plan=plan_settings(options.remedies, options.frameworks),
             op_trace=options.op_traces,
             warm=replace(self._warm, command=list(command)),
+            began=time.time(),
         )
+        self._request("run", settings)
+        copy = _Copy(self._await("started", output), self._run_directory / "ended", self._server)
+        return monitor.follow(copy, output, Interruptions(), spare=self._server.pid)
+
+    def _request(self, what: str, settings: DryRunSettings) -> None:
+        assert self._server.stdin
+        (self._run_directory / "ready").unlink()
         save_settings(self._run_directory, settings)
         with suppress(OSError):
-            os.write(self._server.stdin.fileno(), b"\n")
-        copy = _Copy(self._await("started", output), self._run_directory / "ended", self._server)
-        return monitor.follow(copy, output, Interruptions(), spare=self._server.pid), output.text
+            os.write(self._server.stdin.fileno(), f"{what}\n".encode())
 
     def _await(self, name: str, output: Output) -> int:
         path, deadline = self._run_directory / name, time.monotonic() + self._options.timeout

@@ -101,7 +101,7 @@ def start(run_directory: str) -> None:
     imports.watch("jax", attach_to_jax, before=lambda: session.write(FrameworkLoading()))
     hold_back(session, imports)
     ranks.watch_launcher(session, imports)
-    if session.settings.finds_settings or session.settings.longest_side:
+    if session.settings.finds_settings or session.settings.longest_side or session.settings.warm:
         from .settings import watch_settings
 
         watch_settings(session, imports)

@@ -9,26 +9,34 @@ import gc
 import importlib
 import os
 import sys
+from _thread import get_ident
 from contextlib import suppress
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from ..protocol.settings import DryRunSettings, load_settings
+from .runtime.callers import package_of, script_frames
 from .runtime.session import Session
 
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def serve(session: Session, announce: Callable[[], None]) -> None:
-    """Returns only in a copy."""
+    """Returns only in a copy. Each line of input asks for more imports, or for a copy."""
     assert session.settings.warm
-    written = _import(session, session.settings.warm.modules)
     fixed_words = session.settings.warm.words - len(sys.argv[1:])
     requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    written = _import(session, session.settings.warm.modules)
     while True:
         _tell(session, "ready", 0)
-        if not requests.readline():
+        request = requests.readline()
+        if not request:
             os._exit(0)
+        session.settings = load_settings(session.directory, DryRunSettings)
+        assert session.settings.warm
+        if request.strip() == "import":
+            written += _import(session, session.settings.warm.modules)
+            continue
         child = os.fork()
         if not child:
             break
@@ -37,9 +45,8 @@ def serve(session: Session, announce: Callable[[], None]) -> None:
         _tell(session, "ended", -os.WTERMSIG(status) or os.WEXITSTATUS(status))
     requests.close()
     os.setsid()
-    session.settings = load_settings(session.directory, DryRunSettings)  # now those of this trial
-    assert session.settings.warm
     sys.argv[1:] = session.settings.warm.command[fixed_words:]
+    _watch_environment(session, session.settings.warm.modules)
     announce()
     for record in written:
         session.write(record)
@@ -52,6 +59,7 @@ def _import(session: Session, modules: list[str]) -> list[NamedTuple]:
     # Otherwise asking whether there is a card would bar every fork from using it.
     earlier = os.environ.get(_ASK_NVML)
     os.environ[_ASK_NVML] = "1"
+    gc.disable()  # nearly all that an import makes stays
     for name in modules:
         with suppress(Exception):
             importlib.import_module(name)
@@ -59,11 +67,30 @@ def _import(session: Session, modules: list[str]) -> list[NamedTuple]:
     os.environ.update({_ASK_NVML: earlier} if earlier else {})
     del vars(session)["write"]
     gc.freeze()
+    gc.enable()
     return written
+
+
+def _watch_environment(session: Session, modules: list[str]) -> None:
+    """A variable that the program sets may be one that the libraries read as they were imported."""
+    libraries = {name.partition(".")[0] for name in modules}
+
+    def watched(change: Callable[..., None]) -> Callable[..., None]:
+        def tell_and_change(*arguments: Any) -> None:
+            packages = (package_of(frame.f_code.co_filename) for frame in script_frames())
+            package = next((each for each in packages if each is not None), "")
+            if package not in libraries and not session.is_trial:
+                _tell(session, "unlike", 0)
+            change(*arguments)
+
+        return tell_and_change
+
+    vars(os).update(putenv=watched(os.putenv), unsetenv=watched(os.unsetenv))
 
 
 def _tell(session: Session, name: str, number: int) -> None:
     path = os.path.join(session.directory, name)
-    with open(f"{path}.new", "w") as file:
+    partial = f"{path}.{os.getpid()}.{get_ident()}"
+    with open(partial, "w") as file:
         file.write(str(number))
-    os.rename(f"{path}.new", path)
+    os.rename(partial, path)

@@ -57,6 +57,7 @@ class DryRunSettings:
     gpus: int
     ranks: Ranks
     steps: int | None
+    itinerary: list[int]  # if there are any, only these steps and the first ones matter
     skips: bool
     jumps: bool
     follows_every_value: bool

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from willfit.fixes.result import Fixes, LargestBatch, Plan, SettingEffect, UntriedSetting
+from willfit.fixes.result import NO_TIME, Fixes, LargestBatch, Plan, SettingEffect, UntriedSetting
 from willfit.reports.layout import grid, print_block
 from willfit.reports.terminal import STYLES, print_report
 from willfit.reports.text import plain
@@ -21,11 +21,20 @@ KINDS = {
     "changes-training": "Changes results",
     "card": "Another card",
 }
+_PARTS = {
+    "remedies": "the remedies of `willfit run`",
+    "settings": "measuring the settings",
+    "changes": "plans that change them",
+    "card": "another card",
+    "largest-batch": "the largest batch",
+}
 _MOST_PLANS, _MOST_NAMES = 5, 12
 
 
 def print_fixes(fixes: Fixes, console: Console, verbose: bool = False) -> None:
-    if not (fixes.settings or fixes.untried or fixes.plans or fixes.card_counts):
+    if not (
+        fixes.settings or fixes.untried or fixes.plans or fixes.card_counts or fixes.unfinished
+    ):
         print_report(fixes.check, console)
         console.print(plain(f"\n{outcome(fixes)}"), soft_wrap=True)
         return
@@ -44,10 +53,8 @@ def print_fixes(fixes: Fixes, console: Console, verbose: bool = False) -> None:
         _print_counts(fixes, console)
     for block in _blocks(fixes, verbose):
         print_block(block, console)
-    ending = "" if fixes.complete else " It was interrupted, so there may be more."
-    console.print(
-        plain(f"\n{counted(fixes.trials, 'trial')} in {fixes.seconds:.0f} s.{ending}", "dim")
-    )
+    took = f"\n{counted(fixes.trials, 'trial')} in {fixes.seconds:.0f} s. {ending(fixes)}"
+    console.print(plain(took.rstrip(), "dim" * fixes.complete), soft_wrap=True)
     # --apply takes the best of the plans that change settings.
     edits = [(n, plan) for n, plan in enumerate(here, 1) if plan.command[:2] != ["willfit", "run"]]
     for number, plan in edits[:1]:
@@ -56,6 +63,27 @@ def print_fixes(fixes: Fixes, console: Console, verbose: bool = False) -> None:
             console.print(plain(f"Plan {number} was written to {names}."), soft_wrap=True)
         elif plan.diff:
             console.print(f"No file was changed. --apply writes plan {number}.")
+
+
+def announcement(plan: Plan, command: list[str], seconds: float) -> str:
+    """Of a plan that has just been verified, while the search goes on."""
+    what = f"{KINDS[plan.kind]}: {'; '.join(plan.changes)}. Needs {size_text(plan.need_bytes)}."
+    paste = f"\n  {shlex.join(plan.command)}" * (plan.command != command)
+    return plain(f"Verified after {seconds:.0f} s. {what}{paste}").plain
+
+
+def ending(fixes: Fixes) -> str:
+    """What the search left out."""
+    texts = []
+    if fixes.capture_unused:
+        texts.append(f"The capture was not used: {fixes.capture_unused}.")
+    if fixes.out_of_budget:
+        texts.append(f"Its --budget of {fixes.budget_seconds:.0f} s ended, so there may be more.")
+    elif not fixes.complete:
+        texts.append("It was interrupted, so there may be more.")
+    if fixes.unfinished:
+        texts.append(f"Not finished: {', '.join(_PARTS[part] for part in fixes.unfinished)}.")
+    return " ".join(texts)
 
 
 def outcome(fixes: Fixes) -> str:
@@ -67,7 +95,7 @@ def outcome(fixes: Fixes) -> str:
         return f"{counted(verified, 'way')} to fit{card}, verified on the whole job:"
     if here:
         return "These seem to fit, but could not be verified:"
-    if not fixes.complete and fixes.trials > 1:
+    if fixes.unfinished:
         return "No way to fit was found before the search ended."
     if not fixes.complete:
         return "No setting was tried."
@@ -145,8 +173,9 @@ def _blocks(fixes: Fixes, verbose: bool) -> Iterator[RenderableType]:
         yield _by_reason("These do not", reasons, verbose)
     reasons = defaultdict(list)
     for each in fixes.untried:
-        # What the user named, and flags that crashed; the rest would be clutter.
-        if verbose or (not each.where or (each.why.startswith("with ") and ":" not in each.where)):
+        # What the user named, flags that crashed, and what was cut off; the rest would be clutter.
+        has_crashed = each.why.startswith("with ") and ":" not in each.where
+        if verbose or not each.where or has_crashed or each.why == NO_TIME:
             reasons[each.why].append(name(each))
     if rest := len(fixes.untried) - sum(map(len, reasons.values())):
         reasons["-v lists them"].append(counted(rest, "other setting" if reasons else "setting"))

@@ -10,7 +10,8 @@ from willfit.fixes.remedies.attempts import runner_for
 from willfit.fixes.remedies.host import most_pinned
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.wording import describe_cost, describe_remedies
-from willfit.fixes.trials.runner import CancelledError, Trial, Trials
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import CancelledError, Trial
 from willfit.formats.capture import CardSpec
 from willfit.formats.plan import SavedPlan
 from willfit.launch import Options

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from willfit.analysis.measures.need import StageNeed
 from willfit.fixes.remedies.costs import step_bounds, step_costs
-from willfit.fixes.trials.runner import Trial, Trials
+from willfit.fixes.trials.runner import Extent, Trials
+from willfit.fixes.trials.trial import Trial
 from willfit.formats.journal.op_trace import OpTrace
 from willfit.formats.plan import Cost
 from willfit.protocol.remedies import Remedies
@@ -54,38 +55,35 @@ class Attempt:
         room = self.trial.room * (1 - _CAUTION) - fixed
         return stage_need.usage.allocated_bytes * room / (high - fixed)
 
-    def last_new_peak(self, stage_need: StageNeed) -> int:
-        """The last step that is too large, and unlike every earlier one."""
+    def new_peaks(self, stage_need: StageNeed) -> list[int]:
+        """The steps that are too large, and unlike every earlier one."""
         steps, allocated = dict(stage_need.stage.steps), stage_need.usage.allocated_after
-        target, last = self.target(stage_need), 0
-        seen: list[int] = []
+        target, seen = self.target(stage_need), dict[int, int]()
         for start, end in step_bounds(stage_need.stage):
-            peak = max(allocated[start:end])
+            peak = int(allocated[start:end].max())
             if peak > target and all(abs(peak - other) > _ALIKE * peak for other in seen):
-                seen.append(peak)
-                last = steps[start]
-        return last
+                seen[peak] = steps[start]
+        return list(seen.values())
 
     def too_large(self) -> list[StageNeed]:
         card = self.trial.run.card
         return [each for each in self.stage_needs if each.need_range(card)[1] > self.trial.room]
 
 
-# Runs the job with these remedies, up to this step.
-Runner = Callable[[Remedies, int | None, OpTraceDepth], Attempt]
+Runner = Callable[[Remedies, Extent, OpTraceDepth], Attempt]
 
 
 def runner_for(trials: Trials, baseline: Trial) -> Runner:
     """A run in which a remedy refused proves nothing, even if the script caught the error."""
     refused: set[str] = set()
 
-    def run(remedies: Remedies, steps: int | None, subject: OpTraceDepth) -> Attempt:
+    def run(remedies: Remedies, extent: Extent, subject: OpTraceDepth) -> Attempt:
         if "loss_piece_bytes" in refused:
             remedies = replace(remedies, loss_piece_bytes=0)
-        attempt = Attempt(remedies, *trials.remedied(remedies, baseline.run.card, steps, subject))
+        attempt = Attempt(remedies, *trials.remedied(remedies, baseline.run.card, extent, subject))
         refused.update(attempt.refused)
         if "loss_piece_bytes" in attempt.refused:  # the others may be enough
-            return run(remedies, steps, subject)
+            return run(remedies, extent, subject)
         if attempt.refused:
             problem = f"`{attempt.refused[0]}` would change the results"
             return replace(attempt, trial=replace(attempt.trial, problem=problem))

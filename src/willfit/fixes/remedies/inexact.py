@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from willfit.errors import UsageError
-from willfit.fixes.trials.runner import Trial, trains
+from willfit.fixes.trials.trial import Trial, trains
 from willfit.protocol.remedies import Remedies
 
 _FREEZE = re.compile(r"freeze(?:=([1-9]\d?)%?)?")

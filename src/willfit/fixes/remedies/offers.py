@@ -7,7 +7,8 @@ from willfit.fixes.remedies.inexact import NOTES, likely_enough, named_remedies
 from willfit.fixes.remedies.planner import plan_remedies
 from willfit.fixes.remedies.wording import describe_cost, describe_remedies
 from willfit.fixes.result import Plan
-from willfit.fixes.trials.runner import Trial, Trials, in_parallel
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import Trial
 
 
 class Offers:
@@ -24,12 +25,12 @@ class Offers:
             self.plans.insert(0, _plan(self.best, self._asked, self._file))
 
     def find_inexact(self) -> None:
-        def offer(name: str) -> None:
+        """The first that is enough."""
+        for name in [] if self._asked else likely_enough(self._baseline):
             attempt = self._run(named_remedies([name]), None, "")
             if attempt.trial.has_room:
                 self.plans.append(_plan(attempt, [name], ""))
-
-        in_parallel(offer, [] if self._asked else likely_enough(self._baseline))
+                return
 
 
 def _plan(attempt: Attempt, names: Sequence[str], file: str) -> Plan:

@@ -1,6 +1,7 @@
 """Finds the least costly remedies that fit: it foresees, tries, and corrects by what it missed."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from willfit.analysis.measures.need import StageNeed
 from willfit.fixes.remedies.attempts import Attempt, Runner
@@ -10,18 +11,31 @@ from willfit.fixes.remedies.costs import Rates
 from willfit.fixes.remedies.host import most_pinned
 from willfit.fixes.remedies.keras import plan_for_keras
 from willfit.fixes.remedies.savings import Savings
-from willfit.fixes.trials.runner import Trial, trains
+from willfit.fixes.trials.itinerary import Itinerary, itinerary_through
+from willfit.fixes.trials.runner import Extent
+from willfit.fixes.trials.trial import Trial, trains
 from willfit.protocol.records.marks import Skip
 from willfit.protocol.remedies import Remedies
 
 _MOST_TRIALS = 7
 _WORTH_A_RETRY = 0.04  # of the room, left unused
-_QUICK_SECONDS = 60
+_QUICK_SECONDS = 30
+_SHORT_SHARE = 0.4  # of a whole run's time, for remedies to be corrected in short ones first
 _ROUNDING = 1.25  # of pinned memory, up to powers of two. A trial shows what it really is
 _HOST_CAUTION = 0.95
 _PIECES_IN_FLIGHT = 4
 _STEPS_BEYOND = 3
 _ENDLESS = 1 << 60  # steps; a limit keeps a job that is too large from being stopped early
+
+
+class _Aim(NamedTuple):
+    base: Remedies  # the cheap ones
+    targets: dict[str, float]  # for each stage's allocated bytes
+
+
+class _Found(NamedTuple):
+    attempt: Attempt
+    aim: _Aim
 
 
 def plan_remedies(run: Runner, baseline: Trial, asked: Remedies) -> Attempt | None:
@@ -40,7 +54,9 @@ class _Planner:
         self._savings: dict[str, Savings] = {}
         self._lacked: set[str] = set()
         self._host = most_pinned() / _ROUNDING
-        self._may_park = True
+        self._may_park = self._may_recompute = True
+        self._is_slow = plain.trial.run.seconds > _QUICK_SECONDS
+        self._extent = self._extent_of_survey(may_hurry=True)
 
     def plan(self) -> Attempt | None:
         survey = self._survey()
@@ -50,10 +66,20 @@ class _Planner:
             )
             if attempt and attempt.trial.has_room:
                 return attempt
-        return None if survey.trial.problem else self._search(survey)
+        if survey.trial.problem:
+            return None
+        # Dropping and moving leave gaps that the survey has not seen, and a miss costs a whole run.
+        margin = _WORTH_A_RETRY * self._room * self._is_slow
+        targets = {each.stage.name: survey.target(each) - margin for each in survey.stage_needs}
+        aim = _Aim(survey.remedies, targets)
+        if survey.trial.run.seconds > _SHORT_SHARE * self._plain.trial.run.seconds:
+            found = self._search(survey, aim, None)
+        elif found := self._search(survey, aim, self._extent):
+            found = self._search(survey, found.aim, None, found.attempt.remedies)
+        return found.attempt if found else None
 
-    def _try(self, remedies: Remedies) -> Attempt:
-        return self._run(remedies, None, "work")
+    def _try(self, remedies: Remedies, extent: Extent = None) -> Attempt:
+        return self._run(remedies, extent, "work")
 
     def _with_cheap_remedies(self, attempt: Attempt) -> Remedies:
         remedies = attempt.remedies
@@ -64,43 +90,49 @@ class _Planner:
         return remedies
 
     def _survey(self) -> Attempt:
-        steps = self._steps_to_survey()
-        survey = self._run(self._with_cheap_remedies(self._plain), steps, "saves")
+        remedies = self._with_cheap_remedies(self._plain)
+        survey = self._run(remedies, self._extent, "saves")
+        if isinstance(self._extent, Itinerary) and not self._extent.was_followed(survey.trial.run):
+            self._extent = self._extent_of_survey(may_hurry=False)
+            survey = self._run(remedies, self._extent, "saves")
         more = self._with_cheap_remedies(survey)
         if (
             replace(more, expandable_segments=survey.remedies.expandable_segments)
             != survey.remedies
         ):
-            return self._run(more, steps, "saves")
+            return self._run(more, self._extent, "saves")
         return survey
 
-    def _steps_to_survey(self) -> int:
+    def _extent_of_survey(self, may_hurry: bool) -> Extent:
         """Past the last new peak. A stage of a pipeline must end, if it can, for the next one."""
         plain = self._plain
         stages = plain.trial.run.stages
         if len(stages) == len(plain.stage_needs) == 1:
-            return plain.last_new_peak(plain.stage_needs[0]) + _STEPS_BEYOND
+            peaks = plain.new_peaks(plain.stage_needs[0])
+            itinerary = itinerary_through(peaks, plain.trial.run) if may_hurry else None
+            return itinerary or max(peaks, default=0) + _STEPS_BEYOND
         stuck = [
             stage.steps[-1][1] + 1 for stage in stages if stage.stopped and not stage.marked(Skip)
         ]
         return max(stuck, default=_ENDLESS)
 
-    def _search(self, survey: Attempt) -> Attempt | None:
-        # Dropping and moving leave gaps that the survey has not seen, and a miss costs a whole run.
-        margin = _WORTH_A_RETRY * self._room * (survey.trial.run.seconds > _QUICK_SECONDS)
-        targets = {each.stage.name: survey.target(each) - margin for each in survey.stage_needs}
-        base, may_recompute = survey.remedies, True
-        tried = {survey.remedies}
-        best: Attempt | None = None
+    def _search(
+        self, survey: Attempt, aim: _Aim, extent: Extent, first: Remedies | None = None
+    ) -> _Found | None:
+        """`first` have had room in a short run, and are kept if they have it now."""
+        base, targets = aim
+        tried, may_improve = {survey.remedies}, not (first or self._is_slow)
+        best: _Found | None = None
         for _ in range(_MOST_TRIALS):
-            remedies = self._remedies(survey, base, targets, may_recompute)
+            remedies = first or self._remedies(survey, base, targets, self._may_recompute)
+            first = None
             if remedies in tried:
                 if best:
                     break
                 targets = {name: target - 0.05 * self._room for name, target in targets.items()}
                 continue
             tried.add(remedies)
-            attempt = self._try(remedies)
+            attempt = self._try(remedies, extent)
             trial = attempt.trial
             if "optimizer_host_bytes" in attempt.refused:
                 self._may_park = False
@@ -108,7 +140,7 @@ class _Planner:
             if trial.problem:
                 if best or not remedies.recompute:
                     break
-                may_recompute = False
+                self._may_recompute = False
                 continue
             pinned = max(
                 (op_trace.peak_host_bytes for op_trace in attempt.op_traces.values()), default=0
@@ -118,20 +150,21 @@ class _Planner:
                 self._host = _HOST_CAUTION * min(self._host, asked) * most_pinned() / pinned
                 continue
             if trial.has_room:
-                is_close = trial.high > (1 - _WORTH_A_RETRY) * self._room
-                if best or is_close or trial.run.seconds > _QUICK_SECONDS:
-                    return min(filter(None, (best, attempt)), key=_slowdown)
-                best = attempt
+                found = _Found(attempt, _Aim(base, targets))
+                if best or not may_improve or trial.high > (1 - _WORTH_A_RETRY) * self._room:
+                    return min(filter(None, (best, found)), key=_slowdown)
+                best = found
             elif best:
                 break
             elif not base.expandable_segments and any(
                 is_fragmented(each, self._room) for each in attempt.too_large()
             ):
                 base = replace(base, expandable_segments=True)
-            for stage_need in attempt.stage_needs:
-                missed = stage_need.usage.allocated_bytes - attempt.target(stage_need)
-                if stage_need.stage.name in targets:
-                    targets[stage_need.stage.name] -= missed
+            missed = {
+                each.stage.name: each.usage.allocated_bytes - attempt.target(each)
+                for each in attempt.stage_needs
+            }
+            targets = {name: target - missed.get(name, 0) for name, target in targets.items()}
         return best
 
     def _remedies(
@@ -189,5 +222,5 @@ class _Planner:
         )
 
 
-def _slowdown(attempt: Attempt) -> float:
-    return attempt.cost.estimated_slowdown
+def _slowdown(found: _Found) -> float:
+    return found.attempt.cost.estimated_slowdown

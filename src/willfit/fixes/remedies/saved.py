@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from willfit.errors import UsageError
 from willfit.fixes.settings.discovery import own_sources
-from willfit.fixes.trials.runner import Trial
+from willfit.fixes.trials.trial import Trial
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.formats.plan import Cost, SavedPlan, load_plan
 from willfit.formats.secrets import may_stand_for

@@ -4,7 +4,8 @@ from willfit.fixes.remedies.host import host_memory
 from willfit.fixes.result import LargestBatch
 from willfit.fixes.search.largest_value import Dial, Search
 from willfit.fixes.settings.setting import Changes, Setting
-from willfit.fixes.trials.runner import Trial, Trials
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import Trial
 from willfit.formats.capture import CardSpec
 
 _LARGEST = 1 << 20

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from willfit.analysis import analyse
+from willfit.analysis import analyse_need
 from willfit.analysis.remarks.ranks import gpus_in_use
 from willfit.fixes.result import CardCount
-from willfit.fixes.trials.runner import CancelledError, Trial, Trials
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import CancelledError, Trial
 from willfit.formats.capture import Capture
 from willfit.launch import dry_run
 
@@ -67,7 +68,7 @@ def count_cards(trials: Trials, baseline: Trial) -> Iterator[CardCount]:
         if again.ending == "interrupted":
             raise CancelledError
         trials.runs.append(({}, run.card))
-        result = analyse(Capture(command, [run.card], trials.options.in_use, [again]))
+        result = analyse_need(Capture(command, [run.card], trials.options.in_use, [again]))
         trial = replace(baseline, run=again, result=result)
         before, last = last, _count(gpus, command, trial)
         yield last

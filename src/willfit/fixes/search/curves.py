@@ -10,12 +10,12 @@ from typing import NamedTuple
 from willfit.analysis.allocators import model_of
 from willfit.analysis.allocators.replay import Replay
 from willfit.analysis.measures.bfc_need import need_of_stage
-from willfit.fixes.trials.runner import Trial
+from willfit.fixes.trials.trial import Trial
 from willfit.formats.capture import CardSpec, Convolution, Stage
 from willfit.protocol.records.marks import Recurrent, Scratch
 
 Curve = Callable[[float], float]
-_MOST_EVENTS = 60_000  # past this a replay costs as much as a trial
+_MOST_EVENTS = 200_000  # past this the points of a curve cost as much as a trial
 _STEEPEST = 4.0  # as a correlation of every pixel with every other grows with an image's side
 
 

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from willfit.fixes.search.largest_value import Dial, Search
-from willfit.fixes.search.survey import NOTABLE, Measurement, Survey
+from willfit.fixes.search.survey import Measurement, Survey
 from willfit.fixes.settings.roles import Role, is_quantity, may_plan, role_of
 from willfit.fixes.settings.setting import Changes, InImages, Setting, amount_of, leaf_of
-from willfit.fixes.trials.runner import Trial, Trials, in_parallel, trains
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.shortcuts import NOTABLE
+from willfit.fixes.trials.trial import Trial, trains
+from willfit.fixes.trials.turns import together
 from willfit.protocol.records.setting_sources import Value
 
 _MOST_SEARCHED = 5  # of the settings that change training
@@ -52,6 +56,7 @@ class ChangeSearch:
     ) -> None:
         self._trials, self._baseline, self._survey, self._on_fit = trials, baseline, survey, on_fit
         self._card = baseline.run.card
+        self._fitting: list[Trial] = []
 
     def try_batch_first(self, settings: list[Setting]) -> None:
         """The commonest cure, which need not wait for the survey."""
@@ -61,25 +66,37 @@ class ChangeSearch:
             batch = max(batches, key=self._survey.likelihood)
             accumulations = [each for each in settings if _is_accumulation(each)][:1]
             lever = self._batch_lever(batch, accumulations)
+            with self._trials.turn():
+                for setting in accumulations:
+                    self._survey.measure(setting)
+                if accumulations == self._accumulations()[:1]:
+                    self._try_alone(lever)
 
-            tasks: list[Callable[[], object]] = [
-                partial(self._pull, lever, {}),
-                *(partial(self._survey.measure, a) for a in accumulations),
-            ]
-            trial, *_ = in_parallel(lambda task: task(), tasks)
-            if isinstance(trial, Trial) and accumulations == self._accumulations()[:1]:
-                self._on_fit(trial)
+    def try_each(self, most_harmful: int) -> None:
+        """All that keep the results or were asked for, and the first few of the others that fit."""
+        helpful = [lever for lever in self._levers() if self._helps(lever.setting)]
+        sure = [
+            each for each in helpful if self._is_mild(each) or each.setting in self._survey.wanted
+        ]
 
-    def plan(self) -> None:
+        def try_harmful() -> None:
+            others = [lever for lever in helpful if lever not in sure][:_MOST_SEARCHED]
+            list(islice(filter(self._try_alone, others), most_harmful))
+
+        together([*(partial(self._try_alone, lever) for lever in sure), try_harmful])
+
+    def combine(self) -> None:
+        """Where no single change is enough, or none that keeps the results."""
+        if any(self.is_gentle(trial.changes) for trial in self._fitting):
+            return
+        if not self._fitting or any(map(self._is_mild, self._levers())):
+            self._survey.measure_allocator()
         levers = self._levers()
-        helpful = [lever for lever in levers if self._helps(lever.setting)]
-        gentle = [lever for lever in helpful if self.is_gentle(lever.changes_at(lever.values[0]))]
-        others = [lever for lever in helpful if lever not in gentle][:_MOST_SEARCHED]
-        fits = in_parallel(self._try_alone, gentle + others)
-        if not any(fits[: len(gentle)]):
-            mild = [lever for lever in levers if self.is_gentle(lever.changes_at(lever.values[0]))]
-            if not self._try_together(mild) and not any(fits):
-                self._try_together(levers)
+        if not self._try_together(list(filter(self._is_mild, levers))) and not self._fitting:
+            self._try_together(levers)
+
+    def _is_mild(self, lever: Lever) -> bool:
+        return self.is_gentle(lever.changes_at(lever.values[0]))
 
     def is_gentle(self, changes: Changes) -> bool:
         """Whether the job still computes the same thing, batch norm apart."""
@@ -101,17 +118,16 @@ class ChangeSearch:
 
     def _lighter(self, measurement: Measurement) -> list[Value]:
         tried = sorted(measurement.trials.items(), key=lambda each: each[1].high)
-        return [value for value, trial in tried if trial.high < (1 - NOTABLE) * self._baseline.high]
+        before = self._survey.before
+        return [value for value, trial in tried if trial.high < (1 - NOTABLE) * before(trial).high]
 
     def _rises(self, measurement: Measurement) -> bool:
         """Only a larger value could be tried, and it needed more."""
         setting, tried = measurement.setting, measurement.trials.items()
         if not is_quantity(setting) or role_of(setting) is Role.ACCUMULATION:
             return False
-        before = amount_of(setting.value), self._baseline.high
-        return any(
-            amount_of(value) > before[0] and trial.high > before[1] for value, trial in tried
-        )
+        larger = [trial for value, trial in tried if amount_of(value) > amount_of(setting.value)]
+        return any(trial.high > self._survey.before(trial).high for trial in larger)
 
     def _accumulations(self) -> list[Setting]:
         """Those that add batches up. One that saves memory by itself splits them instead."""
@@ -156,10 +172,16 @@ class ChangeSearch:
         return Lever(batch, divisors, True, accumulations[0])
 
     def _try_alone(self, lever: Lever) -> bool:
-        trial = self._pull(lever, {})
+        with self._trials.turn():
+            trial = self._pull(lever, {})
         if trial:
-            self._on_fit(trial)
+            self._note_fit(trial)
         return trial is not None
+
+    def _note_fit(self, trial: Trial) -> None:
+        if trial not in self._fitting:
+            self._fitting.append(trial)
+            self._on_fit(trial)
 
     def _pull(self, lever: Lever, base: Changes) -> Trial | None:
         """No further than is needed."""
@@ -167,8 +189,10 @@ class ChangeSearch:
             found = Search(self._trials, lever.dial(base), self._card, exact=False).largest()
             return found.trial if found else None
         for value in reversed(lever.values):
-            trial = self._trials.run(base | lever.changes_at(value), self._card, cold=True)
-            if trial.has_room:
+            changes = base | lever.changes_at(value)
+            if self._trials.shortcuts.itinerary and not self._survey.run(changes).has_room:
+                continue
+            if (trial := self._trials.run(changes, self._card, proves=True)).has_room:
                 return trial
         return None
 
@@ -201,9 +225,9 @@ class ChangeSearch:
             base = _merged({other: c for other, c in pulled.items() if other is not lever})
             if trial := self._pull(lever, base):
                 pulled[lever] = {s: v for s, v in trial.changes.items() if s not in base}
-        trial = self._trials.run(_merged(pulled), self._card, cold=True)
+        trial = self._trials.run(_merged(pulled), self._card, proves=True)
         if trial.has_room:
-            self._on_fit(trial)
+            self._note_fit(trial)
         return trial.has_room
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from willfit.fixes.search.curves import Curve, power_curve, replayed_curve
 from willfit.fixes.settings.roles import Role, role_of
 from willfit.fixes.settings.setting import Changes, Setting, amount_of
-from willfit.fixes.trials.runner import Trial, Trials
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.trial import Trial
 from willfit.formats.capture import CardSpec
 
 _MOST_TRIALS = 14
@@ -28,7 +29,7 @@ class Dial:
 @dataclass(frozen=True)
 class LargestValue:
     value: float
-    trial: Trial  # of the whole job, started cold
+    trial: Trial  # which proves it
     is_exact: bool  # the next value that the program accepts does not fit
 
 
@@ -36,6 +37,8 @@ class Search:
     def __init__(self, trials: Trials, dial: Dial, card: CardSpec, exact: bool) -> None:
         self._trials, self._dial, self._card, self._exact = trials, dial, card, exact
         self._role = role_of(dial.setting)
+        # Short trials find the value, and only that gets a whole one.
+        self._measures = not exact and trials.shortcuts.itinerary is not None
         self._replayed: Curve | None = None
         self._points: dict[float, Trial] = {}
         self._crashed: set[float] = set()
@@ -45,16 +48,19 @@ class Search:
             self._gather()
             fitting, failing = self._bracket()
             between = self._accepted_between(fitting, failing)
-            if not between or self._has_levelled_off(fitting):
+            value, is_likely = None, False
+            if between and not self._has_levelled_off(fitting):
+                value, is_likely = self._next_value(between, fitting, count)
+            if value is not None and self._measures:
+                self._trials.measure(self._dial.changes_at(value))
+            elif value is not None:
+                self._run(value, proves=is_likely)
+            elif not fitting or self._points[fitting].is_whole or self._run(fitting).has_room:
                 break
-            value, is_likely = self._next_value(between, fitting, count)
-            if value is None:
-                break
-            self._run(value, cold=is_likely)
         return self._confirmed()
 
-    def _run(self, value: float, cold: bool) -> Trial:
-        return self._trials.run(self._dial.changes_at(value), self._card, cold=cold)
+    def _run(self, value: float, proves: bool = True) -> Trial:
+        return self._trials.run(self._dial.changes_at(value), self._card, proves)
 
     def _gather(self) -> None:
         """Trials that were run for any purpose count."""
@@ -79,7 +85,8 @@ class Search:
     def _bracket(self) -> tuple[float, float]:
         """Memory need not rise with the value, so a failure below a fit is passed over."""
         points = self._points.items()
-        fitting = max((x for x, trial in points if trial.is_whole and trial.has_room), default=0)
+        fits = (x for x, trial in points if trial.has_room and (trial.is_whole or self._measures))
+        fitting = max(fits, default=0)
         failing = [x for x, trial in points if not trial.has_room and x > fitting]
         return fitting, min(failing, default=math.inf)
 
@@ -160,7 +167,7 @@ class Search:
             if self._has_levelled_off(fitting):
                 top, points = self._points[fitting].allocated, self._points.items()
                 fitting = min(x for x, each in points if each.allocated == top and each.has_room)
-            trial = self._run(fitting, cold=True)
+            trial = self._run(fitting)
             if trial.has_room:
                 is_exact = failing < math.inf and not self._accepted_between(fitting, failing)
                 return LargestValue(fitting, trial, is_exact)

@@ -6,13 +6,15 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from willfit.fixes.search.survey import NOTABLE, Measurement, Survey
+from willfit.fixes.search.survey import Measurement, Survey
 from willfit.fixes.settings.constants import name_of, parse_python
 from willfit.fixes.settings.discovery import own_sources
 from willfit.fixes.settings.roles import Role, role_of
 from willfit.fixes.settings.setting import InCaches, InFile, InImages, OnCommand, Setting, leaf_of
 from willfit.fixes.settings.text_files import TextFile, read_text_file
-from willfit.fixes.trials.runner import Trial, in_parallel
+from willfit.fixes.trials.shortcuts import NOTABLE
+from willfit.fixes.trials.trial import Trial
+from willfit.fixes.trials.turns import in_parallel
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.protocol.packages import FRAMEWORK_PACKAGES
 from willfit.units import size_text

@@ -1,21 +1,20 @@
 """Measures what each setting does to memory: the likely ones alone, and the rest in groups."""
 
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 from willfit.fixes.settings.changes import can_take
 from willfit.fixes.settings.roles import Role, is_about_memory, is_quantity, role_of, values_to_try
-from willfit.fixes.settings.setting import Changes, Setting, leaf_of
-from willfit.fixes.trials.runner import Trial, Trials, in_parallel
+from willfit.fixes.settings.setting import Changes, InFile, OnCommand, Setting, leaf_of
+from willfit.fixes.trials.runner import Trials
+from willfit.fixes.trials.shortcuts import NOTABLE
+from willfit.fixes.trials.trial import Trial
+from willfit.fixes.trials.turns import in_parallel
 from willfit.protocol.records.setting_sources import Value
 
-NOTABLE = 0.01  # of the peak
-_FIRST_STEPS = 4
 _MOST_ALONE = 20
-_DEEPEST_SPLIT = 5
+_DEEPEST_SPLIT = 6
 _LARGEST_GROUP = 32
 
 
@@ -30,42 +29,16 @@ class Measurement:
 
 class Survey:
     def __init__(
-        self,
-        trials: Trials,
-        baseline: Trial,
-        wanted: Mapping[Setting, list[Value]],
-        modules: list[str],
+        self, trials: Trials, baseline: Trial, wanted: Mapping[Setting, list[Value]]
     ) -> None:
         self._trials, self._baseline, self.wanted = trials, baseline, wanted
-        self._steps: int | None = None
-        self._modules: list[str] | None = modules  # to preload; None once that is done
-        self._preparing = threading.Lock()
         self.measurements: dict[Setting, Measurement] = {}
+        self.passed_over: dict[Setting, str] = {}  # with the reason
         self._dimensions = {
             size
             for tensor in (baseline.result.peak.largest if baseline.result.peak else ())
             for size in tensor.shape or ()
         }
-
-    def _find_shortcuts(self, modules: list[str]) -> None:
-        """Warm starts, and stopping after an early peak: each only if it shows the same peak."""
-        card, stages = self._baseline.run.card, self._baseline.result.stages
-        early = max(
-            (size for s in stages for step, size in s.step_peaks if step < _FIRST_STEPS - 1),
-            default=0,
-        )
-        is_long = any(stage.steps - stage.steps_skipped > 2 * _FIRST_STEPS for stage in stages)
-        may_stop = is_long and early >= (1 - NOTABLE) * self._baseline.allocated
-        steps = _FIRST_STEPS if may_stop else None
-        if not modules and len(stages) == 1:  # it is then the very same run, cut short
-            self._steps = steps
-            return
-        self._trials.warm_up(card, modules)
-        rehearsal = self._trials.rehearse(card, steps)
-        if rehearsal and not rehearsal.problem and not self.differs(rehearsal):
-            self._steps = steps
-        else:
-            self._trials.warm_up(card, [])
 
     def in_order(self) -> list[tuple[Setting, Measurement]]:
         """Whichever trial happened to end first."""
@@ -96,13 +69,49 @@ class Survey:
         values = self.wanted.get(setting) or (values_to_try(setting) if is_safe else [])
         return [value for value in values if value != setting.value and can_take(setting, value)]
 
-    def measure_all(self, settings: list[Setting]) -> None:
-        ranked = sorted(filter(self.values_for, settings), key=self.likelihood, reverse=True)
-        alone = [each for each in ranked if self.likelihood(each) and not self._is_spent(each)]
-        alone = alone[: _MOST_ALONE + len(self.wanted)]
-        rest = [each for each in ranked if each not in alone and is_quantity(each)]
+    def measure_likely(self, settings: list[Setting]) -> None:
+        """A file's setting waits for the flag of its name, whose default it often is."""
+        for setting in filter(self._is_allocator_without_hope, settings):
+            self.passed_over[setting] = "the gaps between tensors are less than what is lacking"
+        in_parallel(self.measure, self._likely([s for s in settings if not _flag_for(s, settings)]))
+
+    def measure_rest(self, settings: list[Setting]) -> None:
+        namesakes = {each: flag for each in settings if (flag := _flag_for(each, settings))}
+        self._measure_in_groups([each for each in settings if each not in namesakes], [])
+        for setting, flag in namesakes.items():
+            measurement = self.measurements.get(flag)
+            is_in_force = measurement and measurement.trials and not measurement.is_idle
+            if is_in_force and flag.value == setting.value and not self.wanted.get(setting):
+                self.passed_over[setting] = "a flag of that name and value was tried instead"
+        words = [each for each in namesakes if not is_quantity(each) or each in self.wanted]
+        self._measure_in_groups(list(namesakes), self._likely(words))
+
+    def measure_allocator(self) -> None:
+        """It may still help together with other changes."""
+        for setting in [each for each in self.passed_over if role_of(each) is Role.ALLOCATOR]:
+            self.measure(setting)
+
+    def _unmeasured(self, settings: list[Setting]) -> list[Setting]:
+        """The likeliest first."""
+        done = {*self.measurements, *self.passed_over}
+        rest = [each for each in settings if each not in done and self.values_for(each)]
+        return sorted(rest, key=self.likelihood, reverse=True)
+
+    def _likely(self, settings: list[Setting]) -> list[Setting]:
+        likely = [s for s in self._unmeasured(settings) if self.likelihood(s)]
+        return [s for s in likely if not self._is_spent(s)][: _MOST_ALONE + len(self.wanted)]
+
+    def _measure_in_groups(self, settings: list[Setting], alone: list[Setting]) -> None:
+        rest = [s for s in self._unmeasured(settings) if is_quantity(s) and s not in alone]
         groups = [rest[at : at + _LARGEST_GROUP] for at in range(0, len(rest), _LARGEST_GROUP)]
         in_parallel(self._measure_group, [[each] for each in alone] + groups)
+
+    def _is_allocator_without_hope(self, setting: Setting) -> bool:
+        """Its trial is a dear one, since it cannot be forked."""
+        baseline = self._baseline
+        least = baseline.allocated + baseline.run.card.context_bytes
+        is_asked_for = setting in self.wanted
+        return role_of(setting) is Role.ALLOCATOR and least > baseline.room and not is_asked_for
 
     def _is_spent(self, setting: Setting) -> bool:
         """It can go no lower, and the floor is too high anyway. A group's trial will do for it."""
@@ -127,29 +136,62 @@ class Survey:
     def _measure_group(self, group: list[Setting], depth: int = 0) -> None:
         if len(group) == 1:
             self.measure(group[0])
+        elif self._is_idle(trial := self._run_group(group)):
+            self._note_idle(group)
+        else:
+            self._split(group, trial, depth)
+
+    def _split(self, group: list[Setting], both: Trial, depth: int) -> None:
+        """The group has an effect, which `both` shows, perhaps with idle settings beside it."""
+        if len(group) == 1:
+            self.measure(group[0])
+        if len(group) == 1 or depth == _DEEPEST_SPLIT:
             return
-        trial = self.run({setting: self.values_for(setting)[0] for setting in group})
-        if not trial.problem and not self.differs(trial):
-            self.measurements.update({each: Measurement(each, is_idle=True) for each in group})
-        elif depth < _DEEPEST_SPLIT:
-            # Those whose names say that they have no bearing are cleared together.
-            group = sorted(group, key=lambda setting: role_of(setting) is Role.TASK)
-            unknown = sum(role_of(setting) is not Role.TASK for setting in group)
-            middle = unknown if 0 < unknown < len(group) else len(group) // 2
-            in_parallel(
-                partial(self._measure_group, depth=depth + 1), [group[:middle], group[middle:]]
-            )
+        # Those whose names or types say that they have no bearing are cleared together.
+        likelier = [s for s in group if role_of(s) is not Role.TASK and type(s.value) is int]
+        first = likelier if 0 < len(likelier) < len(group) else group[: len(group) // 2]
+        second = [setting for setting in group if setting not in first]
+        trial = self._run_group(first)
+        if self._is_idle(trial):
+            self._note_idle(first)
+            self._split(second, both, depth + 1)
+            return
+        self._split(first, trial, depth + 1)
+        if not (both.problem or trial.problem) and _is_same_peak(both, trial):
+            self._note_idle(second)  # adding them changed nothing
+        else:
+            self._measure_group(second, depth + 1)
+
+    def _run_group(self, group: list[Setting]) -> Trial:
+        return self.run({setting: self.values_for(setting)[0] for setting in group})
+
+    def _is_idle(self, trial: Trial) -> bool:
+        return not trial.problem and not self.differs(trial)
+
+    def _note_idle(self, group: list[Setting]) -> None:
+        self.measurements.update({each: Measurement(each, is_idle=True) for each in group})
 
     def run(self, changes: Changes) -> Trial:
-        with self._preparing:
-            modules, self._modules = self._modules, None
-            if modules is not None:
-                self._find_shortcuts(modules)
-        return self._trials.run(changes, self._baseline.run.card, self._steps)
+        return self._trials.measure(changes)
+
+    def before(self, trial: Trial) -> Trial:
+        """The job as it is, run as far as the trial was."""
+        return self._baseline if trial.is_whole else self._trials.shortcuts.reference
 
     def differs(self, trial: Trial) -> bool:
         """By tensors, which are exact; for the allocator's own settings, by need."""
         before, after = self._baseline.allocated, trial.allocated
         if any(role_of(setting) is Role.ALLOCATOR for setting in trial.changes):
-            before, after = self._baseline.result.need_bytes, trial.result.need_bytes
+            before, after = self.before(trial).result.need_bytes, trial.result.need_bytes
         return abs(after - before) > NOTABLE * before
+
+
+def _is_same_peak(one: Trial, other: Trial) -> bool:
+    return one.allocated == other.allocated and one.sizes == other.sizes
+
+
+def _flag_for(setting: Setting, settings: list[Setting]) -> Setting | None:
+    if not isinstance(setting.home, InFile):
+        return None
+    flags = (each for each in settings if isinstance(each.home, OnCommand))
+    return next((flag for flag in flags if leaf_of(flag.key) == leaf_of(setting.key)), None)

@@ -13,7 +13,8 @@ _MOST_ROWS = 200
 
 def fix_sections(fixes: Fixes) -> Iterator[Section]:
     check = fixes.check
-    if outcome := wording.outcome(fixes):
+    left_out = wording.ending(fixes) if fixes.unfinished else ""
+    if outcome := f"{left_out} {wording.outcome(fixes)}".strip():
         plans = [
             (plan, wording.KINDS[plan.kind], _command(plan.command, check.command))
             for plan in fixes.plans

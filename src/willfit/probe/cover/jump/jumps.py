@@ -21,6 +21,7 @@ from ..unseen_sizes import UnseenSizes
 from .ballast import Padding
 from .counters import ScriptCounter, ScriptCounters
 from .iterators import FARTHEST_JUMP
+from .itinerary import iterations_to_pass
 from .pace import Pace
 from .sources import ItemSources, SourceUse, feeds_to_draw, move_on, room_in
 
@@ -85,7 +86,10 @@ class Jumps:
         is_due = (
             self._session.settings.jumps and loop.iteration >= loop.jumps.next_try and not is_stale
         )
-        if is_due and loop.is_steady and not loop.regimes.may_be_over:
+        itinerary = self._session.settings.itinerary
+        if itinerary and is_due:
+            count = iterations_to_pass(itinerary, loop, steps, self._steps.number)
+        if is_due and not count and loop.is_steady and not loop.regimes.may_be_over:
             count, is_endless = self._repeats_ahead(loop, counts, used, steps, peak)
         feeds = feeds_to_draw(used, is_endless) if count else {}
         agree = self._framework.peers.agreement_on(loop)
@@ -100,7 +104,7 @@ class Jumps:
 
     def revoke(self, at: Statement, why: str) -> None:
         """A jump has hidden something. The job is run again without any, if there is the time."""
-        if self._trials.is_inside or self._job.gaps.has(at):
+        if self._trials.is_inside or self._job.gaps.has(at) or self._session.settings.itinerary:
             return
         if self._pace.could_run_all(self._job.loops.running):
             self._session.write(SkipFailed(at.where))
@@ -119,6 +123,8 @@ class Jumps:
     ) -> tuple[int, bool]:
         """With whether only the end of the data, wherever that is, limits them."""
         limits = [loop.progress.left, *(_room_in_queue(each, loop) for each in counts)]
+        if self._session.settings.itinerary and steps.moves:
+            return 0, False
         if self._session.settings.steps is not None and steps.moves:
             later = steps.at(loop.iteration + _FARTHEST_SEARCH)
             rate = (later - self._steps.number) / _FARTHEST_SEARCH
@@ -148,7 +154,7 @@ class Jumps:
         return self._paced(loop, count, used), is_endless and bool(feeds_to_draw(used, is_endless))
 
     def _paced(self, loop: Loop, count: int, used: list[SourceUse]) -> int:
-        if not count or self._trials.is_inside:
+        if not count or self._trials.is_inside or self._session.settings.itinerary:
             return count
         progress = loop.progress
         ahead = max(count, progress.left or 0)

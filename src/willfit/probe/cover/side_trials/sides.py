@@ -89,7 +89,7 @@ class Sides:
         if self._trials.is_inside:
             return self._trials.steers(branch, other, branch.way_to_unrun(choice))
         branch.taken.add((frame.f_lasti, way))
-        if not (
+        if self._job.session.settings.itinerary or not (
             branch.calls_for(choice, other) or (other in branch.tried and self._is_stale(branch))
         ):
             return False
