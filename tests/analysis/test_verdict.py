@@ -117,9 +117,11 @@ nn.functional.scaled_dot_product_attention(x, x, x)
 """
 
 
-def test_cards_are_listed_as_fitting_only_from_their_own_architecture(check):
+def test_a_run_is_carried_only_to_architectures_that_have_its_kernels(check):
     ampere = check(ATTENTION, gpu="RTX 3090", save="job.willfit")
-    assert {find_card(name).compute_capability for name in ampere.cards_that_fit} == {(8, 6)}
+    assert {"RTX 4090", "H200"} <= set(ampere.cards_that_fit)
+    assert min(find_card(name).compute_capability for name in ampere.cards_that_fit) == (8, 0)
+    assert willfit.report("job.willfit", gpu="L4").verdict == "fits"
     assert "RTX 2060" in ampere.cards_unverified
     assert willfit.report("job.willfit", gpu="RTX 3070").verdict == "fits"
     assert willfit.report("job.willfit", gpu="RTX 2060").verdict == "unknown"
@@ -129,6 +131,21 @@ def test_cards_are_listed_as_fitting_only_from_their_own_architecture(check):
     assert (both.verdict, both.card.name) == ("does-not-fit", "RTX 2060")
     assert both.cards[1].need_bytes > 10 * both.cards[0].need_bytes
     assert "RTX 2060" not in both.cards_that_fit + both.cards_unverified
+
+
+@pytest.mark.parametrize(
+    ("line", "why"),
+    [
+        ("torch.cuda.get_device_capability()", "asks what kind of card"),
+        ("import ctypes; ctypes.CDLL('libcuda.so.1').cuLaunchKernel(None)", "beyond PyTorch's"),
+        (ATTENTION.replace("64", "256"), "its attention"),
+    ],
+    ids=["asks", "foreign", "attention"],
+)
+def test_a_job_that_may_go_by_the_architecture_is_not_carried(check, line, why):
+    result = check(f"torch.zeros(1, device='cuda')\n{line}", gpu="RTX 3090")
+    assert {find_card(name).compute_capability for name in result.cards_that_fit} == {(8, 6)}
+    assert why in result.why_unverified
 
 
 @pytest.mark.slow

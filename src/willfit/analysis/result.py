@@ -161,6 +161,7 @@ class Result(Figures):
     gpus: int = 1
     coverage: Coverage = field(default_factory=Coverage)
     accepted: list[Remark] = field(default_factory=list)
+    why_unverified: str = ""  # the run says nothing of other architectures, since ...
     output: str = field(default="", repr=False, compare=False)  # the script's; never saved
     _profile: Profile = field(default_factory=Profile, repr=False, compare=False)
 

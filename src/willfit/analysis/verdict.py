@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 from willfit.analysis.interpreting import interpreted
 from willfit.analysis.measures.bfc_need import need_of_stage
+from willfit.analysis.measures.carrying import Carrying
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.thinning import make_profile
 from willfit.analysis.remarks.accepting import is_accepted
@@ -63,6 +64,7 @@ class _JudgedRun:
         self.stage_needs = [*self.stage_needs, *(harm.stage_need for harm in self.harms)]
         self.was_refused = run.was_refused
         self._adapts = run.adapted_to_card
+        self._carryings = [Carrying(stage_need, run) for stage_need in self.stage_needs]
         elsewhere = list(other_gpu_gaps(run, in_use, self.need_range(run.card)[1]))
         self.accepted += [gap for gap in elsewhere if is_accepted(gap, run.accepted)]
         self._elsewhere = [gap for gap in elsewhere if gap not in self.accepted]
@@ -75,6 +77,20 @@ class _JudgedRun:
         """Kernels differ by architecture, and a script that adapts to its card differs by card."""
         same_class = card.compute_capability == self.run.card.compute_capability
         return card == self.run.card or (same_class and not self._adapts)
+
+    def obstacle_to_others(self) -> str:
+        """Why it cannot be carried over to other architectures, if it cannot."""
+        if self._adapts:
+            return "the job goes by the card's size"
+        return next(filter(None, (carrying.obstacle for carrying in self._carryings)), "")
+
+    def is_carried_to(self, card: CardSpec, in_use: int) -> bool:
+        """Whether it fits on a card of another architecture, whatever may differ there."""
+        if self.gaps or self._adapts or card.local or not self._carryings:
+            return False
+        if not all(carrying.holds_for(card) for carrying in self._carryings):
+            return False
+        return card.capacity_bytes - in_use >= max(c.most_need(card) for c in self._carryings)
 
     def worst_stage(self, card: CardSpec) -> StageNeed | None:
         return max(self.stage_needs, key=lambda stage_need: stage_need.need(card), default=None)
@@ -108,7 +124,8 @@ class _JudgedRun:
         return devices or [Device()]
 
     def verdict(self, card: CardSpec, in_use: int) -> Verdict:
-        if not self.speaks_for(card) or is_beyond_model(self.run) or self.gaps_of_choice(card):
+        is_known = self.speaks_for(card) or self.is_carried_to(card, in_use)
+        if not is_known or is_beyond_model(self.run) or self.gaps_of_choice(card):
             return "unknown"
         ran_out = any(stage_need.refused_at is not None for stage_need in self.stage_needs)
         if any(stage.noted("no-addresses") for stage in self.run.stages):
@@ -178,6 +195,7 @@ def analyse(capture: Capture) -> Result:
         result,
         cards_that_fit=fitting,
         cards_unverified=unverified,
+        why_unverified=judged.obstacle_to_others() if unverified and result.complete else "",
         findings=[*result.findings, *findings],
         _profile=make_profile(judged.on_gpu_of(stage_need), stage_need, card, in_use),
     )
@@ -223,7 +241,7 @@ def _judge(capture: Capture, runs: list[_JudgedRun]) -> tuple[Result, _JudgedRun
     stage_need = judged.worst_stage(card)
     figures = _figures(judged.stage_needs, card, in_use)
     gaps = [*judged.gaps_of_choice(card), *judged.gaps]
-    if not judged.speaks_for(card):
+    if not judged.speaks_for(card) and worst.verdict != "fits":
         text = (
             f"The job ran on {judged.run.card.name}, and may go another way on {card.name}. "
             "Check it with that card."

@@ -87,10 +87,13 @@ def _plan(trial: Trial, baseline: Trial, is_gentle: bool) -> Plan:
 
 
 def card_plan(trials: Trials, baseline: Trial) -> Plan | None:
-    """The smallest card on which the job, as it is, is seen to fit."""
+    """The smallest card that the check has shown to be enough, or else on which a run fits."""
     cards = {card.name: card_spec(card) for card in catalogue()}
-    latest, tried = baseline, set[str]()
     oldest = min(_OLDEST_OFFERED, baseline.run.card.compute_capability)
+    enough = [n for n in baseline.result.cards_that_fit if cards[n].compute_capability >= oldest]
+    if enough and not baseline.result.why_unverified:
+        return _card_plan(trials.judged_for(cards[enough[0]], baseline), baseline)
+    latest, tried = baseline, set[str]()
     for _ in range(_MOST_CARDS_TRIED):
         likely = {*latest.result.cards_that_fit, *latest.result.cards_unverified} - tried
         if latest.run.was_refused:  # it may need anything more
@@ -114,10 +117,15 @@ def card_plan(trials: Trials, baseline: Trial) -> Plan | None:
             }
             latest = baseline
         elif latest.has_room:
-            return replace(_plan(latest, baseline, True), kind="card", changes=[f"use {card.name}"])
+            return _card_plan(latest, baseline)
         else:
             latest = trials.in_full(latest, card)
     return None
+
+
+def _card_plan(trial: Trial, baseline: Trial) -> Plan:
+    changes = [f"use {trial.result.card.name}"]
+    return replace(_plan(trial, baseline, True), kind="card", changes=changes)
 
 
 def apply_edits(changes: Changes) -> list[str]:

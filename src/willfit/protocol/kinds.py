@@ -26,10 +26,13 @@ NoteKind = Literal[
     "patience",  # an early stopper was disarmed,
     "stops-early",  # or could not be
     # What the script does
+    "built-for",  # the architectures of its PyTorch, if the card can tell that one's kernels
     "eval-with-grad",
+    "foreign-kernel",  # it launched one that is not PyTorch's own
     "has-optimizer",
     "keeps",  # this line keeps tensors from step to step
     "no-input",
+    "reads-architecture",  # or with "bfloat16", only whether the card has that
     "reads-size",  # of the card
     "two-frameworks",
     "unsupported-card",

@@ -91,7 +91,7 @@ def _blocks(result: Result, verbose: bool) -> Iterator[RenderableType]:
         yield table
     if result.peak:
         yield _bars(result)
-        yield _details(result, result.peak)
+        yield _details(result, result.peak, verbose)
     shown = [a for a in result.assumptions if verbose or a.kind in _URGENT_ASSUMPTIONS]
     if result.findings or shown:
         yield _remarks(result.findings + shown, "cyan")
@@ -151,7 +151,7 @@ def _names(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def _details(result: Result, peak: Peak) -> Table:
+def _details(result: Result, peak: Peak, verbose: bool) -> Table:
     table = grid("left", "left")
     table.columns[0].no_wrap = True
 
@@ -176,9 +176,12 @@ def _details(result: Result, peak: Peak) -> Table:
     table.add_row(Text("Largest", "bold"), _largest(peak))
     if result.cards_that_fit:
         row("Fits on", _names(result.cards_that_fit))
-    if result.cards_unverified:
-        label = "May fit on" if result.complete else "Not ruled out"
-        row(label, _names(result.cards_unverified) + " (unverified)")
+    if result.cards_unverified and not result.complete:
+        row("Not ruled out", f"{result.cards_unverified[0]} and larger cards")
+    elif result.why_unverified:
+        row("Other cards", f"need a run of their own (--all-gpus), since {result.why_unverified}")
+    elif result.cards_unverified and (verbose or not result.cards_that_fit):
+        row("May fit on", f"{_names(result.cards_unverified)}; --all-gpus can tell")
     return table
 
 

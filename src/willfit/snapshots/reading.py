@@ -9,6 +9,7 @@ from willfit.cards import generic_card
 from willfit.cards.choose import LARGEST_CARD
 from willfit.errors import UsageError
 from willfit.formats.capture import Capture, CardSpec, Framework, Note, Run, Stage, Tensor
+from willfit.formats.capture.checks import MOST_BYTES
 from willfit.snapshots.blocks import Blocks
 from willfit.snapshots.stacks import Stacks
 from willfit.snapshots.trace import Trace, read_trace
@@ -83,6 +84,8 @@ def stage_of(trace: Trace, name: str) -> Stage:
             live[entry.address] = len(rows.site)
             allocated += block
         stage.use.peak_reserved = max(stage.use.peak_reserved, trace.peak_reserved, allocated)
+    if sum(rows.block) >= MOST_BYTES:
+        raise UsageError(f"{name} is not a usable memory snapshot: its sizes are impossible.")
     stage.tensors = [Tensor((size,), "bytes") for size in sizes]  # shapes are not recorded
     unplaced = sum(block for block, site in zip(rows.block, rows.site, strict=True) if not site)
     detail = f" {size_text(unplaced)} has no recorded stack, and counts as inputs or temporaries."

@@ -143,6 +143,11 @@ class StageNeed:
         low, high = low + self.nccl.low - self.nccl.usual, high + self.nccl.high - self.nccl.usual
         return self._capacity_for(low, card, least), self._capacity_for(high, card, most)
 
+    def most_need_elsewhere(self, card: CardSpec, margin: int) -> int:
+        """On a card of another architecture, where the pool may take so much more."""
+        pool = max(self.pool_range(card)[1], self.optional_scratch.enough_on(card)) + margin
+        return self._capacity_for(pool, card, card.context_range_bytes[1])
+
     def verdict_by_cap(self, card: CardSpec) -> Verdict:
         """Under a limit in bytes that the script sets, and that no larger card would raise."""
         return "fits"

@@ -1,6 +1,7 @@
 """Replays a stage with the workspaces that its convolutions take where there is room."""
 
 from collections import Counter
+from math import inf
 
 from willfit.analysis.allocators import model_of
 from willfit.analysis.allocators.playing import Outcome
@@ -13,10 +14,20 @@ from willfit.protocol.records.marks import Convolved
 
 class ScratchReplay:
     def __init__(self, stage: Stage, replay: Replay, card: CardSpec) -> None:
-        self.calls = _calls(stage, card)
-        self._replay, self._table = replay, replay.scratch_table(self.calls)
+        self._stage, self._replay = stage, replay
+        # A call that repeats with nothing in between was being timed.
+        self._repeats = Counter(
+            (at, mark[0]) for at, mark in stage.marks if type(mark) is Convolved
+        )
+        self._timed = {index for (_, index), count in self._repeats.items() if count > 1}
+        # Such a framework takes no memory for the timing unless it can.
+        self._always_times = model_of(stage.allocator).times_every_convolution
+        self.calls = self._calls(self._preferred(card))
+        self._table = replay.scratch_table(self.calls)
         self.largest_bytes = max((call.preferred for call in self.calls), default=0)
         self._outcomes: dict[float, Outcome] = {}
+        self._roomy: dict[tuple[int, ...], int] = {}  # by what each convolution would like
+        self._wishes: dict[tuple[int, int], tuple[int, ...]] = {}
 
     def under(self, limit: float) -> Outcome:
         if not self.calls:
@@ -25,25 +36,31 @@ class ScratchReplay:
             self._outcomes[limit] = self._replay.with_scratch(limit, self._table)
         return self._outcomes[limit]
 
+    def enough_on(self, card: CardSpec) -> int:
+        """A pool in which scratch presses nothing on that architecture; 0 if it takes none."""
+        if card.compute_capability not in self._wishes:
+            self._wishes[card.compute_capability] = self._preferred(card)
+        wishes = self._wishes[card.compute_capability]
+        if wishes not in self._roomy:
+            table = self._replay.scratch_table(self._calls(wishes))
+            self._roomy[wishes] = len(table) and self._replay.with_scratch(inf, table).peak_reserved
+        return self._roomy[wishes]
 
-def _calls(stage: Stage, card: CardSpec) -> list[ScratchUse]:
-    """Those that take anything. A call that repeats with nothing in between was being timed."""
-    repeats = Counter((at, mark[0]) for at, mark in stage.marks if type(mark) is Convolved)
-    benchmarked = {index for (_, index), count in repeats.items() if count > 1}
-    # Such a framework takes no memory for the timing unless it can.
-    always_times = model_of(stage.allocator).times_every_convolution
-    preferred = [
-        preferred_on(card, convolution, always_times or index in benchmarked)
-        for index, convolution in enumerate(stage.use.convolutions)
-    ]
-    calls = []
-    for (position, index), count in repeats.items():
-        trial = trial_bytes(stage.use.convolutions[index]) if count > 1 and not always_times else 0
-        if trial or preferred[index]:
-            calls.append(
-                ScratchUse(position, index, _stream(stage, position), preferred[index], trial)
-            )
-    return calls
+    def _preferred(self, card: CardSpec) -> tuple[int, ...]:
+        return tuple(
+            preferred_on(card, convolution, self._always_times or index in self._timed)
+            for index, convolution in enumerate(self._stage.use.convolutions)
+        )
+
+    def _calls(self, preferred: tuple[int, ...]) -> list[ScratchUse]:
+        """Those that take anything."""
+        stage, calls = self._stage, []
+        for (at, index), count in self._repeats.items() if self._timed or any(preferred) else ():
+            is_timed = count > 1 and not self._always_times
+            trial = trial_bytes(stage.use.convolutions[index]) if is_timed else 0
+            if trial or preferred[index]:
+                calls.append(ScratchUse(at, index, _stream(stage, at), preferred[index], trial))
+        return calls
 
 
 def _stream(stage: Stage, position: int) -> int:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from willfit.formats.capture import EMPTY_CACHE, Calibration, Capture, CardSpec, Convolution, Stage
 from willfit.protocol.records.marks import Convolved, Guess
 
-_MOST_BYTES = 1 << 63  # analysis adds them up in 64 bits
+MOST_BYTES = 1 << 63  # analysis adds them up in 64 bits
 
 
 def _require(condition: object, problem: str) -> None:
@@ -74,7 +74,7 @@ def _check_stage(stage: Stage) -> None:
     private = stage.use.private
     _require(_within([block.row for block in private], 0, count), "an index points nowhere")
     totals = sum(rows.block), sum(abs(block.growth) for block in private)
-    _require(max(totals) < _MOST_BYTES, "its sizes are impossible")
+    _require(max(totals) < MOST_BYTES, "its sizes are impossible")
     _require(0 <= stage.allocator.fraction <= 1, "the memory fraction is impossible")
     _require(
         stage.allocator.segment_bytes > 10 << 20 and 0 <= stage.allocator.collects_above < 1,

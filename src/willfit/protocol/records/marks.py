@@ -55,6 +55,12 @@ class Convolved(NamedTuple):
     convolution: int  # an index into the stage's
 
 
+class Attended(NamedTuple):
+    """A fused kernel for attention was launched, just after its output was allocated."""
+
+    family: str  # "flash", "efficient" or "cudnn"
+
+
 class PoolEnded(NamedTuple):
     pool: int  # a private one
 
@@ -68,7 +74,8 @@ MARKS: dict[str, type[NamedTuple]] = {
     "scratch": Scratch,
     "recurrent": Recurrent,
     "convolved": Convolved,
+    "attended": Attended,
     "pool_ends": PoolEnded,
 }
 # In a process with several GPUs, the others concern every one of them.
-OF_ONE_GPU = (Scratch, Recurrent, Convolved)
+OF_ONE_GPU = (Scratch, Recurrent, Convolved, Attended)

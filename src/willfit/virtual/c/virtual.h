@@ -210,6 +210,10 @@ bool is_scripts_own_work(void);
 int enter_operation(int site);
 bool replace_method(void **table, const void *original, void *replacement);
 
+/* torch_kernels.c */
+void see_kernel(const void *kernel);
+void see_attention(const char *family);
+
 /* blocks.c. probe/values/arrays/contents.py says what the states mean. */
 enum state { UNSEEN, KNOWN, NUMBERS, BOUND, PRESUMED, DECISIVE };
 struct contents {

@@ -25,6 +25,7 @@ EMPTIES_CACHE_FOR_POOLS = (2, 14)
 def attach(session: Session) -> Recorder:
     problem = _problem_with_wheel()
     if not problem:
+        from .architecture import watch_architecture
         from .card import show_chosen_card
         from .gpu_count import watch_gpu_count
         from .pools import follow_private_pools
@@ -40,6 +41,7 @@ def attach(session: Session) -> Recorder:
     show_chosen_card(session, recorder)
     follow_private_pools(session)
     watch_gpu_count(session)
+    watch_architecture(session)
     return recorder
 
 
@@ -52,6 +54,8 @@ def _describe_setup(session: Session, config: AllocatorConfig) -> None:
     if hasattr(torch._C, "_cuda_getMemoryFraction"):
         session.write(FractionSet(torch._C._cuda_getMemoryFraction(torch.cuda.current_device())))
     flags, card = torch._C._cuda_getArchFlags() or "", session.settings.capability
+    if session.library.willfit_knows_attention():
+        session.write(Noted("built-for", detail=flags))
     binaries, ptx = (
         [int(n) for n in re.findall(form + r"_(\d+)", flags)] for form in ("sm", "compute")
     )

@@ -177,12 +177,14 @@ SAME_AS(cudaMemcpy, cuMemcpy, cuMemcpyAsync, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_
 /* Calls that nvcc generates around kernels. A pushed configuration is never read back. */
 
 int __cudaGetKernel(const void **handle, const void *kernel) { return *handle = kernel, SUCCESS; }
-int cudaLaunchKernel(void) { return launch_kernel(); }
-SAME_AS(cudaLaunchKernel, __cudaLaunchKernel, cudaLaunchKernelExC, cudaLaunchCooperativeKernel,
-        cuLaunchKernel, cuLaunchKernelEx, cuLaunchCooperativeKernel);
+int cudaLaunchKernel(const void *kernel) { return see_kernel(kernel), launch_kernel(); }
+int cudaLaunchKernelExC(const void *how, const void *kernel) { return cudaLaunchKernel(kernel); }
+SAME_AS(cudaLaunchKernel, __cudaLaunchKernel, cudaLaunchCooperativeKernel, cuLaunchKernel,
+        cuLaunchCooperativeKernel);
+SAME_AS(cudaLaunchKernelExC, cuLaunchKernelEx);
 
 DO_NOTHING(__cudaRegisterFatBinary, __cudaRegisterFatBinaryEnd, __cudaUnregisterFatBinary,
-           __cudaRegisterFunction, __cudaRegisterVar, __cudaInitModule, __cudaPushCallConfiguration,
+           __cudaRegisterVar, __cudaInitModule, __cudaPushCallConfiguration,
            __cudaPopCallConfiguration, cudaGetLastError, cudaPeekAtLastError, cudaFuncSetAttribute,
            cudaFuncSetCacheConfig, cudaMemcpyToSymbol, cudaMemcpyToSymbolAsync,
            cudaMemPrefetchAsync, cudaMemPrefetchAsync_v2, cudaMemAdvise, cudaMemAdvise_v2,

@@ -174,6 +174,7 @@ static void journal_convolution(const struct convolution *self) {
 
 int cudnnBackendExecute(void *handle, const struct descriptor *plan) {
     if (plan->convolution.computes) journal_convolution(&plan->convolution);
+    else if (plan->attention.products) see_attention("cudnn");
     if (is_attention_backward(plan) && card.capability > 90)
         used_scratch(NULL, plan->attention.accumulator_bytes);
     return launch_kernel();
