@@ -219,13 +219,48 @@ def test_an_interrupted_search_gives_what_it_has_and_leaves_nothing(write, tmp_p
     assert "It was interrupted" in output
 
 
+LATE = """
+    import torch
+    BATCH, EVAL_BATCH_SIZE, WARMUP = 8, 4000, 9000
+    model = torch.nn.Linear(256, 256).cuda()
+    for step in range(20_000):
+        model(torch.empty(BATCH, 1024, 256, device="cuda")).sum().backward()
+        if step == WARMUP:
+            with torch.no_grad():
+                model(torch.empty(EVAL_BATCH_SIZE, 1024, 256, device="cuda"))
+"""
+
+
+def test_a_late_peak_is_fixed_from_a_capture_and_a_budget_claims_nothing_untried(write):
+    write(LATE)
+    job = [sys.executable, "job.py"]
+    willfit.check(job, gpu="RTX 2060", save="job.willfit")
+    run = cli("fix", "--gpu", "RTX 2060", "--from", "job.willfit", "--json", "-", "--", *job)
+    report = json.loads(run.stdout)
+    assert (run.returncode, report["complete"], report["capture_unused"]) == (0, True, "")
+    # Halving WARMUP moves the peak away from the step that trials go to, but does not lower it.
+    assert [each["name"] for each in report["settings"] if each["matters"]] == ["EVAL_BATCH_SIZE"]
+    assert report["plans"][0]["kind"] == "same-results"
+    assert "Verified after" in run.stderr
+
+    write(LATE + "\n")
+    fixes = willfit.fix(job, gpu="RTX 2060", capture="job.willfit", budget=0.1)
+    assert fixes.capture_unused == "job.py has changed since"
+    assert (fixes.check.verdict, fixes.exit_code, fixes.out_of_budget) == ("does-not-fit", 3, True)
+    assert {"settings", "changes"} <= set(fixes.unfinished)
+    assert {each.name for each in fixes.untried} >= {"BATCH", "EVAL_BATCH_SIZE", "WARMUP"}
+    assert not fixes.settings
+
+
 def test_a_job_that_fails_is_not_searched(write):
     write("raise ValueError('no data')")
     run = cli("fix", "--", sys.executable, "job.py")
     assert (run.returncode, "ValueError: no data" in run.stdout) == (3, True)
 
 
-@pytest.mark.parametrize("options", ["--vary=", "--vary=a=1,,2", "--jobs=0", "--timeout=0"])
+@pytest.mark.parametrize(
+    "options", ["--vary=", "--vary=a=1,,2", "--jobs=0", "--budget=0", "--timeout=0"]
+)
 def test_wrong_options_are_refused_at_once(options):
     run = cli("fix", options, "--", sys.executable, "-c", "")
     assert (run.returncode, options.partition("=")[0] in run.stderr) == (2, True)

@@ -72,21 +72,26 @@ class _Waiter:
         return time.monotonic() - self._began
 
     def run(self, task: Callable[[], Outcome], plans: Callable[[], list[Plan]] = list) -> Outcome:
+        self._keep_budget(plans())
         with ThreadPoolExecutor(1) as pool:
             work = pool.submit(task)
             try:
                 while not self._interruptions.happened and not wait([work], _TICK_SECONDS).done:
                     if self._on_progress:
                         self._on_progress(self._progress(plans()))
-                    if self.budget and self.seconds > self.budget.seconds(plans()):
-                        self.is_out_of_budget = True
-                        self._trials.cancelled.set()
+                    self._keep_budget(plans())
             except BaseException:
                 self._trials.cancelled.set()
                 raise
             if self._interruptions.happened:
                 self._trials.cancelled.set()
         return work.result()
+
+    def _keep_budget(self, plans: list[Plan]) -> None:
+        cancelled = self._trials.cancelled
+        if self.budget and self.seconds > self.budget.seconds(plans) and not cancelled.is_set():
+            self.is_out_of_budget = True
+            cancelled.set()
 
     def _progress(self, plans: list[Plan]) -> FixProgress:
         changes = list(self._trials.latest.items())
