@@ -6,12 +6,13 @@ tried candidates on the card, and none has kernels or timings: those are tuned a
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 
@@ -22,6 +23,8 @@ from ..runtime.patching import wrap
 from ..runtime.session import Session
 from .store import Store, key_of
 
+_COMPILE = "compile_fx", "_compile_fx_inner"
+_OF_CACHE = "iterate_over_candidates", "_write_to_local_cache"
 _READ_BY_COMPILERS = ("TORCH", "PYTORCH", "TRITON", "INDUCTOR", "AOT", "CUDA", "CUBLAS")
 _COUNTS = "allocation.large_pool.allocated", "segment.all.allocated", "allocated_bytes.all.current"
 _SMALL_BYTES = "allocated_bytes.small_pool.allocated"
@@ -38,11 +41,15 @@ class Graphs:
 
     def watch_compiler(self, compile_fx: Any) -> None:
         """A backward graph is compiled later, by the inner function alone."""
-        for name in "compile_fx", "_compile_fx_inner":
+        codecache = sys.modules.get("torch._inductor.codecache")
+        autograd = sys.modules.get("torch._functorch._aot_autograd.autograd_cache")
+        caches = getattr(codecache, "FxGraphCache", 0), getattr(autograd, "AOTAutogradCache", 0)
+        needed = [*itertools.product(caches, _OF_CACHE), *itertools.product([compile_fx], _COMPILE)]
+        if not all(hasattr(*each) for each in needed):
+            return
+        for name in _COMPILE:
             wrap(compile_fx, name, self._compile)
-        codecache = sys.modules["torch._inductor.codecache"]
-        autograd = sys.modules["torch._functorch._aot_autograd.autograd_cache"]
-        for cache in codecache.FxGraphCache, autograd.AOTAutogradCache:
+        for cache in caches:
             self._stand_behind(cache)
 
     def _compile(self, original: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -62,20 +69,19 @@ class Graphs:
     def _stand_behind(self, cache: Any) -> None:
         search, write = cache.iterate_over_candidates, cache._write_to_local_cache
 
-        def search_kept_too(local: bool, remote: Any, key: str) -> Iterator[Any]:
-            yield from search(local, remote, key)
-            kept = None
+        def restore_and_search(local: bool, remote: Any, key: str) -> Any:
             with suppress(Exception):  # then it is compiled
                 kept = self._kept(self._key(cache, key)) if local else None
-            if kept:
-                yield kept
+                if kept:
+                    write(key, kept)
+            return search(local, remote, key)
 
         def write_and_offer(key: str, content: bytes) -> None:
             write(key, content)
             with suppress(Exception):
                 self._offer(self._key(cache, key), pickle.loads(content))
 
-        cache.iterate_over_candidates = staticmethod(search_kept_too)
+        cache.iterate_over_candidates = staticmethod(restore_and_search)
         cache._write_to_local_cache = staticmethod(write_and_offer)
 
     def _key(self, cache: Any, key: str) -> str:
@@ -91,14 +97,14 @@ class Graphs:
         job = os.path.realpath(script), self._stamp(script), sys.argv, self._session.settings.plan
         return key_of("inductor", cache.__name__, key, card, variables, job)
 
-    def _kept(self, key: str) -> tuple[Any, bytes, bool] | None:
+    def _kept(self, key: str) -> bytes | None:
         entry = self._store.get(key)
         if entry is None:
             return None
         stamps, content = pickle.loads(entry)
         if any(self._stamp(file) != stamp for file, stamp in stamps.items()):
             return None
-        return pickle.loads(content), content, True
+        return bytes(content)
 
     def _offer(self, key: str, graph: Any) -> None:
         if type(graph).__name__ == "CompiledFxGraph" and not graph.constants:
