@@ -205,3 +205,20 @@ def test_training_on_the_cpu_is_stopped_and_explained(check_xla):
     assert result.verdict == "unknown"
     assert "TensorFlow worked on the CPU" in texts(result.gaps)["no-gpu-use"]
     assert "peak" not in result.output
+
+
+def test_the_update_is_left_only_out_of_a_graph_that_never_runs(check_xla):
+    result = check_xla("""
+        import keras, numpy as np
+        traced, update = [], keras.optimizers.Adam.update_step
+        keras.optimizers.Adam.update_step = lambda *given: traced.append(1) or update(*given)
+        for is_built in False, True:
+            model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1, use_bias=False)])
+            model.compile("adam", "mse", jit_compile=False)
+            if is_built:  # then the first trace makes no variable, and is the one that runs
+                model.optimizer.build(model.trainable_variables)
+            model.train_on_batch(np.zeros((4, 8)), np.zeros(4))
+            print("updates", len(traced))
+    """)
+    assert result.verdict == "fits", result.gaps
+    assert re.findall(r"updates (\d+)", result.output) == ["1", "2"]

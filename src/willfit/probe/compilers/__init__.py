@@ -16,6 +16,9 @@ from .store import Store
 
 _TRITON_RELEASES = (3, 0), (3, 9)
 _TORCH_RELEASES = (2, 10), (2, 16)  # whose graphs are kept
+_TENSORFLOW_RELEASES = (2, 16), (2, 22)
+_KERAS_RELEASES = (3, 0), (3, 16)
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
 _FEW_CORES = 4
 
 
@@ -41,8 +44,17 @@ def spare_compilers(session: Session, imports: ImportWatcher) -> None:
 
             Graphs(session).watch_compiler(compile_fx)
 
+    def attach_to_keras(keras: Any) -> None:
+        optimizers = sys.modules.get("keras.src.backend.tensorflow.optimizer")
+        is_known = _is_among("tensorflow", _TENSORFLOW_RELEASES)
+        if optimizers and is_known and _is_among("keras", _KERAS_RELEASES):
+            from .keras_first_trace import FirstTraces
+
+            FirstTraces(session, sys.modules[_FUNCTIONS]).attach(optimizers)
+
     keep_bytecode(store, writes_are_lost=settings.is_sealed)
     imports.watch("torch._dynamo.convert_frame", _hide_dynamo_from_tracing)
+    imports.watch("keras", attach_to_keras)
     if settings.cache:
         imports.watch("torch._inductor.compile_fx", attach_to_inductor)
     # Wherever a script puts its caches, a stand-in must not outlive the run.
@@ -53,7 +65,7 @@ def spare_compilers(session: Session, imports: ImportWatcher) -> None:
 
 
 def _is_among(package: str, releases: tuple[tuple[int, int], tuple[int, int]]) -> bool:
-    numbers = re.findall(r"\d+", str(getattr(sys.modules[package], "__version__", "")))
+    numbers = re.findall(r"\d+", str(getattr(sys.modules.get(package), "__version__", "")))
     return releases[0] <= tuple(map(int, numbers[:2])) <= releases[1]
 
 

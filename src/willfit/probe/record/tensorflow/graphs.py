@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import weakref
+from functools import lru_cache
 from typing import Any, Iterator
 
 from ..bfc.traces import Trace
@@ -58,6 +59,7 @@ def is_gradient(name: str) -> bool:
     return bool(_GRADIENT.search(name))
 
 
+@lru_cache(maxsize=16)
 def original_name(name: str) -> str:
     return _ADDED_AFTER.sub("", _ADDED_BEFORE.sub("", name, count=1))
 
@@ -69,6 +71,16 @@ def layer_of(name: str) -> str:
     return "/".join(itertools.takewhile(lambda scope: not scope.endswith("_grad"), scopes))
 
 
+_traces: dict[str, Trace] = {}
+
+
 def trace_of(operation: Any) -> Trace:
+    """Most operations share theirs with others. Its text is far quicker to get than its frames."""
     frames = getattr(operation, "_traceback", None) or operation.traceback or ()
-    return tuple((frame.filename, frame.lineno, frame.name) for frame in frames)[::-1]
+    text = repr(frames) if type(frames).__name__ == "StackTrace" else ""
+    trace = _traces.get(text)
+    if trace is None:
+        trace = tuple((frame.filename, frame.lineno, frame.name) for frame in frames)[::-1]
+        if text and all(file in text and str(line) in text for file, line, _ in trace):
+            _traces[text] = trace
+    return trace

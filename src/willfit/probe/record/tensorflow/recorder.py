@@ -12,6 +12,7 @@ from ...runtime.frames import variables_of
 from ...runtime.session import Session
 from ..bfc.assignment import Buffer
 from ..bfc.recorder import Recorder, run_model
+from ..bfc.traces import Trace
 from ..bfc.xla import Programs
 from ..sites import frames_from
 from .graphs import Graphs, is_gradient, layer_of, trace_of
@@ -43,6 +44,7 @@ class TensorFlowRecorder(Recorder):
         self._origins: weakref.WeakKeyDictionary[Any, dict[int, dict[str, Origin]]]
         self._origins = weakref.WeakKeyDictionary()
         self._stacks: dict[int, tuple[Landmarks, int | None]] = {}
+        self._traced: dict[Trace, tuple[Landmarks, int]] = {}
         self._taping: Callable[[], bool] = lambda: False
 
     def ask_tapes_with(self, is_taping: Callable[[], bool]) -> None:
@@ -109,12 +111,14 @@ class TensorFlowRecorder(Recorder):
     def _origin_in(self, call: GraphCall, name: str, kind: str) -> Origin:
         operation = self.graphs.operation(call.graph, name)
         trace = trace_of(operation) if operation is not None else ()
-        landmarks = read_landmarks(trace)
+        if trace not in self._traced:
+            outside = tuple(line for line in trace if "/tensorflow/python/" not in line[0])
+            self._traced[trace] = read_landmarks(trace), self.traces.stack(outside)
+        landmarks, stack = self._traced[trace]
         phase: Phase = "backward" if is_gradient(name) else landmarks.phase or call.phase
-        outside = tuple(line for line in trace if "/tensorflow/python/" not in line[0])
         kind = "XLA" if kind.startswith("__") or "PartitionedCall" in kind else kind
         layer = layer_of(name) if phase != "optimizer" else ""
-        site = self.sites.site(self.traces.stack(outside), phase, layer, kind, caller=call.stack)
+        site = self.sites.site(stack, phase, layer, kind, caller=call.stack)
         return Origin(site, landmarks.in_optimizer)
 
     def _site_of_buffer(self, buffer: Buffer) -> int:
