@@ -107,11 +107,13 @@ def _check(
     options: Options,
 ) -> Result:
     capture = Capture(words, cards, options.in_use, [], describe_remedies(options.remedies))
-    outputs = []
+    options, outputs = options.bounded(), []
     others = map(card_spec, one_of_each_architecture()) if all_gpus else ()
     for card in [*cards, *others]:
         if not _needs_own_run(card, capture.runs, asked_for=card in cards):
             continue
+        if card not in cards and not options.seconds_left:
+            break
         run, output = dry_run(words, card, options)
         capture.runs.append(run)
         outputs.append(output)

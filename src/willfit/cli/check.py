@@ -64,5 +64,10 @@ def pass_through(text: str) -> None:
 def _describe(progress: Progress) -> str:
     parts = [f"{progress.seconds:.0f} s", progress.card, progress.stage or "starting"]
     if progress.reserved_bytes:
-        parts += [f"step {progress.step:,}", f"{size_text(progress.reserved_bytes)} reserved"]
+        parts.append(f"step {progress.step:,}")
+    taken = f"tensors take {size_text(progress.peak_bytes)} of {size_text(progress.room_bytes)}"
+    if progress.peak_bytes > progress.room_bytes:
+        parts.append(f"too large: {taken} (Ctrl-C reports now)")
+    elif progress.peak_bytes:
+        parts.append(f"so far {taken}")
     return " · ".join(parts)

@@ -27,6 +27,7 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
     """Return the run, and the end of what the command printed."""
     require_supported_platform()
     require_command(command)
+    options = options.bounded()
     run, output = _run_once(command, card, options)
     if options.ranks == "auto" and wants_all_ranks(run):
         options, seconds = replace(options, ranks="all"), run.seconds
@@ -50,6 +51,7 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
 
 
 def _run_once(command: Sequence[str], card: CardSpec, options: Options) -> tuple[Run, str]:
+    options = replace(options, timeout=options.seconds_left)
     with (
         Interruptions() as interruptions,
         run_directory_with_janitor() as run_directory,

@@ -1,5 +1,6 @@
 """Follows a running job's output and journals until it ends or must be ended."""
 
+import math
 import subprocess
 import time
 from contextlib import suppress
@@ -22,6 +23,8 @@ from willfit.sandbox import Sandbox
 
 _POLL_SECONDS = 0.05
 _STRAGGLER_SECONDS = 3.0
+_SECONDS_AN_EVENT = 4e-6  # to analyse it, which must also be done within the time limit
+_BYTES_AT_A_TIME = 16 << 20  # of a journal, which may grow as fast as it is read
 _MOST_HELD_BACK = 1000
 
 
@@ -98,7 +101,7 @@ class RunMonitor:
         stall = Stall(lambda: process_tree.living(self._run_directory, root.pid, spare))
         while not interruptions.happened and not (cancelled and cancelled.is_set()):
             _wait(root, output)
-            self._read_journals()
+            self._read_journals(_BYTES_AT_A_TIME)
             self._tell_setting_sources(root)
             if self._options.on_progress:
                 self._options.on_progress(self._progress())
@@ -107,11 +110,14 @@ class RunMonitor:
                 return "disk-full"
             if has_exited:
                 return "exited"
-            if self._seconds > self._options.timeout:
+            if self._seconds + self._seconds_to_conclude() > self._options.timeout:
                 return "timeout"
             if self._rendezvous.has_ranks and stall.has_lasted():
                 return "stalled"
         return "interrupted"
+
+    def _seconds_to_conclude(self) -> float:
+        return _SECONDS_AN_EVENT * sum(len(each.stage.events) for each in self._journals.values())
 
     def _is_over(self, root: Root, spare: int) -> bool:
         """Work put in the background is part of the job; a stray server is not."""
@@ -127,7 +133,7 @@ class RunMonitor:
         self._left_running = sorted(set(living.values()))
         return True
 
-    def _read_journals(self) -> None:
+    def _read_journals(self, most: float = math.inf) -> None:
         self._alarm.require_whole_journals()
         for path in sorted(self._run_directory.glob("*.journal")):
             if path not in self._journals:
@@ -136,7 +142,7 @@ class RunMonitor:
             # One that is killed cannot say when, and must not seem to share the card afterwards.
             if journal.stage.exit_code is None and process_tree.is_running(journal.pid):
                 journal.stage.ended = now
-            journal.read_more()
+            journal.read_more(most)
 
     def _tell_setting_sources(self, root: Root) -> None:
         if self._options.on_setting_sources:
@@ -155,12 +161,21 @@ class RunMonitor:
             )
 
     def _progress(self) -> Progress:
-        for journal in reversed(self._journals.values()):
+        card, journals = self._card, self._journals.values()
+        peaks = [
+            each.account.allocations.peak for each in journals if not each.account.gpus.are_many
+        ]
+        peak = max(peaks, default=0)
+        room = card.capacity_bytes - card.context_bytes - self._options.in_use
+        so_far = Progress(card.name, self._seconds, peak_bytes=peak, room_bytes=room)
+        for journal in reversed(journals):
             stage, process = journal.stage, journal.process
             if process and stage.exit_code is None and (stage.events or journal.loads_framework):
                 name, step = stage_name(process.arguments), stage.steps[-1][1]
-                return Progress(self._card.name, self._seconds, name, step, stage.use.peak_reserved)
-        return Progress(self._card.name, self._seconds)
+                return replace(
+                    so_far, stage=name, step=step, reserved_bytes=stage.use.peak_reserved
+                )
+        return so_far
 
 
 def _wait(root: Root, output: Output) -> None:

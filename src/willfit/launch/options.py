@@ -1,8 +1,9 @@
 """How a command is to be run, and what is told of it meanwhile."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from willfit.formats.capture import Run
 from willfit.formats.journal.op_trace import OpTrace
@@ -19,6 +20,8 @@ class Progress:
     stage: str = ""
     step: int = 0
     reserved_bytes: int = 0
+    peak_bytes: int = 0  # of tensors
+    room_bytes: int = 0  # that the card has for them
 
 
 @dataclass(frozen=True)
@@ -52,4 +55,13 @@ class Options:
     follows_every_value: bool = False  # even where nothing has wanted one so far
     accepted: tuple[str, ...] = ()
     on_run: Callable[[Run], None] = lambda run: None  # after each
+    deadline: float | None = None  # by time.monotonic(), for all runs of a check together
     itinerary: tuple[int, ...] = ()  # the steps to go straight to, in a run that `steps` cuts short
+
+    def bounded(self) -> "Options":
+        """The time limit then holds for every run that follows, together."""
+        return self if self.deadline else replace(self, deadline=time.monotonic() + self.timeout)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.deadline - time.monotonic()) if self.deadline else self.timeout

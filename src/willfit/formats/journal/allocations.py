@@ -39,6 +39,7 @@ class AllocationReader:
     def __init__(self, stage: Stage, places: PlaceReader) -> None:
         self._stage, self._places = stage, places
         self.live: dict[int, int] = {}  # the number of the row at each address, from 1
+        self._level = self.peak = 0  # in bytes, on all GPUs together
         self._ballast: int | None = None  # the row that the next allocations stand for, from 1
         self._tensors: dict[tuple[Any, ...], int] = {}
 
@@ -55,9 +56,13 @@ class AllocationReader:
         if self._ballast is not None:
             self._describe_ballast(self._ballast - 1)
         stage.events.append(len(rows.block))
-        stage.use.peak_reserved = max(stage.use.peak_reserved, reserved)
+        if reserved > stage.use.peak_reserved:
+            stage.use.peak_reserved = reserved
         if address:
             self.live[address] = len(rows.block)
+            self._level += block
+            if self._level > self.peak:
+                self.peak = self._level
 
     def _describe_ballast(self, like: int) -> None:
         """It stands for so many tensors like one that was really kept."""
@@ -85,8 +90,10 @@ class AllocationReader:
 
     @reads
     def _freed(self, record: Freed) -> None:
-        if record.address in self.live:
-            self._stage.events.append(-self.live.pop(record.address))
+        row = self.live.pop(record.address, 0)
+        if row:
+            self._stage.events.append(-row)
+            self._level -= self._stage.allocations.block[row - 1]
 
     @reads
     def _cache_emptied(self, record: CacheEmptied) -> None:

@@ -36,10 +36,14 @@ class GpuLog:
             key=lambda each: sum(1 + communicator.peers for communicator in each),
         )
 
+    @property
+    def are_many(self) -> bool:
+        return len(self._peaks) > 1
+
     def stages(self) -> list[Stage]:
         """First that of the GPU where the process works; the others are marked as asides."""
         stage = self._stage
-        if len(self._peaks) < 2:
+        if not self.are_many:
             stage.use.communicators = self._communicators.get(stage.gpu, [])
             return [stage]
         self._turn(OnGpu(stage.gpu))

@@ -18,7 +18,7 @@ from willfit.protocol.records.marks import Convolved
 class CardReader:
     def __init__(self, stage: Stage, places: PlaceReader, run_began: float) -> None:
         self._stage, self._places, self._run_began = stage, places, run_began
-        self._convolutions: dict[Convolution, int] = {}
+        self._convolutions: dict[tuple[object, ...], Convolved] = {}
 
     @reads
     def _held(self, record: Held) -> None:
@@ -37,14 +37,17 @@ class CardReader:
 
     @reads
     def _convolution_run(self, record: ConvolutionRun) -> None:
-        shapes = map(tuple, (record.input, record.weight, record.output, record.stride))
-        layer = Convolution(
-            record.computes, record.element_bytes, bool(record.channels_last), *shapes
+        shapes = (
+            tuple(record.input),
+            tuple(record.weight),
+            tuple(record.output),
+            tuple(record.stride),
         )
+        layer = record.computes, record.element_bytes, bool(record.channels_last), *shapes
         if layer not in self._convolutions:
-            self._convolutions[layer] = len(self._stage.use.convolutions)
-            self._stage.use.convolutions.append(layer)
-        self._places.mark(Convolved(self._convolutions[layer]))
+            self._convolutions[layer] = Convolved(len(self._stage.use.convolutions))
+            self._stage.use.convolutions.append(Convolution(*layer))
+        self._places.mark(self._convolutions[layer])
 
     @reads
     def _gpus_chosen(self, record: GpusChosen) -> None:

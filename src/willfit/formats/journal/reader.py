@@ -1,6 +1,7 @@
 """Reads a process's journal, while it grows, into a stage."""
 
 import json
+import math
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class Account:
 
     def __init__(self, stage: Stage, run_began: float) -> None:
         self.stage, self._places = stage, (places := PlaceReader(stage))
-        allocations = AllocationReader(stage, places)
+        self.allocations = allocations = AllocationReader(stage, places)
         self.gpus = GpuLog(stage)
         self.life = ProcessReader(stage, run_began)
         self.coverage = CoverageReader(stage, places)
@@ -83,17 +84,28 @@ class Journal:
         forks = [fork for where, fork in self._forks.items() if counts.get(where)]
         return sorted(forks, key=lambda fork: -fork.began.peak)
 
-    def read_more(self) -> None:
+    def read_more(self, most: float = math.inf) -> None:
+        """About so many bytes at the most."""
+        end = self._offset + most
         with self._path.open("rb") as file:
             file.seek(self._offset)
-            while True:
+            while self._offset < end:
                 data, unwritten, _ = file.read(_CHUNK).partition(b"\0")
                 self._offset += len(data)
                 lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
-                for fields in json.loads(b"[" + lines.replace(b"\n", b",") + b"]"):
-                    self._take(fields.pop(0), fields)
+                self._take_all(json.loads(b"[" + lines.replace(b"\n", b",") + b"]"))
                 if unwritten or not data:
                     return
+
+    def _take_all(self, lines: list[list[Any]]) -> None:
+        handlers = self.account.handlers
+        for fields in lines:
+            name = fields.pop(0)
+            if name in handlers and not self._open_fork:  # as millions are, so no call is spent
+                kind, handle = handlers[name]
+                handle(kind._make(fields))
+            else:
+                self._take(name, fields)
 
     def _take(self, name: str, fields: list[Any]) -> None:
         fork = self._open_fork

@@ -18,6 +18,8 @@ STEADY_STEPS_BETWEEN_JUMPS = 30
 STEADY_ALLOCATIONS = 100_000
 STEADY_SECONDS = 10.0
 NOTABLE_GROWTH = 1.005
+# One that keeps growing is stopped when a loop has kept so many times what the card holds.
+CARDS_KEPT = 4
 
 MOST_ALLOCATIONS = 2_000_000
 
@@ -138,6 +140,12 @@ class Steps:
             self.allocations - allocations >= STEADY_ALLOCATIONS
             or monotonic() - moment >= STEADY_SECONDS
         )
+
+    def kept(self, size: int) -> None:
+        """A long loop has kept so many bytes. Far past the card, the exact figure helps nobody."""
+        settings = self._session.settings
+        if size > CARDS_KEPT * settings.capacity and settings.steps is None:
+            self._stop("outgrown")
 
     def _stop(self, reason: StopReason) -> None:
         self._session.write(Stopped(reason))

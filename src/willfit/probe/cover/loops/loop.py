@@ -15,6 +15,7 @@ from .positions import Positions
 from .progress import JumpHistory, LoopProgress, Timing
 
 _MOST_SURPRISES = 5
+_SETTLING, _LONG = 2, 128  # iterations: that set a job up; and more than any model has layers
 
 
 class IterationStart(NamedTuple):
@@ -48,6 +49,7 @@ class Loop:
         self.is_open = False  # an iteration has begun, and has not been closed
         self.is_repeating = False  # the present iteration is in a regime that is known
         self.before = IterationStart()
+        self._settled_level = 0
         self._counts: dict[Hashable, Trend] = {}
         self._surprises = _Surprises()
         if parent:
@@ -80,6 +82,12 @@ class Loop:
         has_two = self.progress.into_run > 0
         return self.regimes.is_settled and has_two and self.fingerprints.is_steady
 
+    @property
+    def bytes_kept(self) -> int:
+        """Since the first iterations of this run, if it is known to be a long one."""
+        is_long = self.progress.into_run + (self.progress.left or 0) > _LONG
+        return (self.before.level - self._settled_level) * is_long
+
     def restart(self) -> None:
         self.positions.restart()
         self.timing.restart()
@@ -99,6 +107,8 @@ class Loop:
         self.regimes.begin()
         self.progress.advance()
         self.is_open, self.before = True, start
+        if self.progress.into_run <= _SETTLING:
+            self._settled_level = start.level
         self.is_repeating = self.regimes.is_known(self.iteration)
 
     def take_back(self) -> None:

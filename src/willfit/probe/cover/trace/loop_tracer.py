@@ -74,6 +74,8 @@ class LoopTracer:
         job, steps, framework = self._job, self._job.steps, self._job.framework
         counts = steps.allocations, steps.finished, framework.selections(), job.clock.reads
         loop.begin(IterationStart(job.scout.level(), *counts), job.gauges.peak.value)
+        if not self._trials.is_inside:
+            steps.kept(loop.bytes_kept)
         framework.peers.iteration_begins(loop)
         self._trials.iteration_begins()
         if loop.is_repeating and not job.scout.is_on and not self._trials.is_inside:
