@@ -32,6 +32,12 @@ def test_the_card_reads_the_stack_rightly(run):
     assert run("stack_layouts.py") == "all found\n"
 
 
+def test_a_monitor_hears_what_a_trace_function_would(run):
+    events = run("trace_events.py", "quickest")
+    assert events == run("trace_events.py", "settrace")
+    assert {line.split()[-1] for line in events.splitlines()[:-1]} >= {"opcode", "exception"}
+
+
 def test_iterators_are_moved_rightly(run):
     assert run("iterator_layouts.py") == "all found\n"
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..protocol.records.process import FrameworkLoading, Raised
 from .compilers import spare_compilers
+from .runtime.collector import Collector
 from .runtime.imports import ImportWatcher
 from .runtime.process import describe_process, uncaught_error
 from .runtime.session import Session
@@ -32,10 +33,16 @@ def start(run_directory: str) -> None:
         if text:
             session.write(Raised(text))
 
+    def prepare_for_torch() -> None:
+        session.write(FrameworkLoading())
+        collector.put_off()
+
     def attach_to_torch(torch: object) -> None:
         from .record.torch import attach as record
 
-        recorder = record(session)  # which ends the process if the wheel will not do
+        recorder = record(
+            session, collector.resume
+        )  # which ends the process if the wheel will not do
         from .values.torch import attach as supply_values
 
         contents.append(supply_values(session, imports, recorder.steps))
@@ -87,14 +94,14 @@ def start(run_directory: str) -> None:
             SaveTracer(session, virtual_card())
 
     contents: list[Any] = []
-    shared = SharedState()
+    shared, collector = SharedState(), Collector()
     note_missing_input(session)
     announce(forked=False)
     os.register_at_fork(after_in_child=lambda: announce(forked=True))
     atexit.register(report_uncaught_error)
     with suppress(RuntimeError):  # no standard error
         faulthandler.enable()
-    imports.watch("torch", attach_to_torch, before=lambda: session.write(FrameworkLoading()))
+    imports.watch("torch", attach_to_torch, before=prepare_for_torch)
     imports.watch(
         "tensorflow", attach_to_tensorflow, before=lambda: session.write(FrameworkLoading())
     )

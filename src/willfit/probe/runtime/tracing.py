@@ -1,11 +1,14 @@
-"""Shares Python's one trace function among the probe's parts."""
+"""Tells the probe's parts of calls and lines: by a monitor if there is one, or a trace function."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
+from _thread import get_ident
 from types import FrameType
 from typing import Any, Callable
+
+from . import monitoring
 
 # Told of each event in its frame; returns whether it wants to hear more.
 Listener = Callable[[FrameType, str, Any], bool]
@@ -20,11 +23,13 @@ if _CAN_PAUSE:
 on_call: Callable[[FrameType], None] | None = None
 unfollowed: set[int] = set()  # code, by identity, of whose calls `on_call` need not hear
 _frames_traced = 0
+_monitor: monitoring.Monitor | None = None
 
 
 class FrameTrace:
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
+        self.hears_jumps = False  # the conditional ones, as the event "opcode"
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> FrameTrace | None:
         global _frames_traced
@@ -37,7 +42,7 @@ class FrameTrace:
         frame.f_trace = None
         _frames_traced -= 1
         if not _frames_traced and on_call is None:
-            sys.settrace(None)
+            end()
         return None
 
 
@@ -47,9 +52,19 @@ def trace_call(frame: FrameType, event: str, argument: object) -> Any:
     return frame.f_trace
 
 
+ENTRIES: list[Any] = [trace_call, FrameTrace.__call__, *monitoring.ENTRIES]
+
+
+def is_on() -> bool:
+    """For this thread. A trace function of the script's own puts an end to it."""
+    if _monitor:
+        return _monitor.thread == get_ident() and sys.gettrace() is None
+    return sys.gettrace() is trace_call
+
+
 def pause() -> int:
     """Tracing would slow the probe's own work by half. Returns what `resume` needs, or 0."""
-    if sys.gettrace() is not trace_call or not _CAN_PAUSE:
+    if not (_CAN_PAUSE and is_on()):
         return 0
     thread = _this_thread()
     _enter(thread)
@@ -92,10 +107,31 @@ def listener_of(frame: FrameType, kind: type) -> Any:
     return None
 
 
+def _find_monitor() -> monitoring.Monitor | None:
+    global _monitor
+    tool = None if _monitor or sys.gettrace() else monitoring.free_tool()
+    if tool is not None:
+        _monitor = monitoring.Monitor(tool, trace_call, unfollowed)
+    return _monitor
+
+
 def begin() -> None:
-    # Python 3.12 reports instructions only if a frame had asked for them before this.
-    sys._getframe().f_trace_opcodes = True
-    sys.settrace(trace_call)
+    """From now on `on_call` hears of this thread's calls."""
+    monitor = _find_monitor()
+    if monitor:
+        monitor.thread = get_ident()
+        monitor.begin()
+    else:
+        # Python 3.12 reports instructions only if a frame had asked for them before this.
+        sys._getframe().f_trace_opcodes = True
+        sys.settrace(trace_call)
+
+
+def end() -> None:
+    if _monitor:
+        _monitor.end()
+    elif sys.gettrace() is trace_call:
+        sys.settrace(None)
 
 
 def listen(frame: FrameType, listener: Listener) -> None:
@@ -105,5 +141,16 @@ def listen(frame: FrameType, listener: Listener) -> None:
         _frames_traced += 1
     trace: Any = frame.f_trace
     trace.listeners += (listener,)
-    if sys.gettrace() is None:
+    monitor = _monitor or _find_monitor()
+    if monitor:
+        monitor.follow(frame.f_code)
+    elif sys.gettrace() is None:
         sys.settrace(trace_call)
+
+
+def hear_jumps(frame: Any, is_wanted: bool) -> None:
+    """Of a frame that has a listener."""
+    if _monitor:
+        frame.f_trace.hears_jumps = is_wanted
+    else:
+        frame.f_trace_opcodes = is_wanted

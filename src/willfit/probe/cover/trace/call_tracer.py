@@ -37,7 +37,7 @@ class CallTracer:
         self._unfollowed_inside: set[int] = set()  # a model
         self._thread = 0  # the one that is followed, once that has begun
         self._has_looked = False
-        for function in tracing.trace_call, tracing.FrameTrace.__call__:
+        for function in tracing.ENTRIES:
             job.framework.hide(function)
         job.session.on_made_up_value.append(lambda: self._parts.guarded(self._see_made_up_value))
 
@@ -56,7 +56,7 @@ class CallTracer:
             if is_long or (job.steps.passes and self._is_outside_loops(frames)):
                 self._parts.guarded(self._start, frames)
             return
-        if self._thread == threading.get_ident() and sys.gettrace() is not tracing.trace_call:
+        if self._thread == threading.get_ident() and not tracing.is_on():
             self._check_tracing()
         job.framework.ballast.release()
         if job.loops.running and not job.scout.is_on:
@@ -99,8 +99,14 @@ class CallTracer:
         for frame in reversed(frames):
             self._follow(frame, is_running=True)
         tracing.begin()
-        os.register_at_fork(after_in_child=lambda: None if job.session.is_trial else parts.stop())
+        os.register_at_fork(after_in_child=self._stop_in_child)
         atexit.register(self._finish)  # Python goes on tracing while it takes its modules apart
+
+    def _stop_in_child(self) -> None:
+        """A loader's worker never returns from the frames that are followed."""
+        if not self._job.session.is_trial:
+            self._parts.stop()
+            tracing.end()
 
     def _finish(self) -> None:
         parts = self._parts

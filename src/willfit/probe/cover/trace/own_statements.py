@@ -6,6 +6,7 @@ from functools import partial
 from types import FrameType
 
 from ...runtime.frames import variables_of
+from ...runtime.tracing import hear_jumps
 from ..dataflow.facts import StatementFacts
 from ..dataflow.paths import evaluate
 from ..dataflow.sizes import SAMPLES
@@ -44,7 +45,7 @@ class OwnStatements:
             self._guarded(self.assess, facts, frame)
         if facts.spoils and job.model.is_inside:
             job.scout.spoil()
-        frame.f_trace_opcodes = facts.is_watched and facts.times < _MOST_TIMES_WATCHED
+        hear_jumps(frame, facts.is_watched and facts.times < _MOST_TIMES_WATCHED)
         return facts
 
     def assess(self, facts: StatementFacts, frame: FrameType) -> None:
@@ -81,4 +82,4 @@ class OwnStatements:
             self._job.dataflow.note_made_up(facts)
             if facts.tests or not is_around_loop:
                 self.assess(facts, frame)
-            frame.f_trace_opcodes = facts.is_watched
+            hear_jumps(frame, facts.is_watched)

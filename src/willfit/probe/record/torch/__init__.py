@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 import torch
 
@@ -22,7 +22,7 @@ OLDEST_CUDA = 12
 EMPTIES_CACHE_FOR_POOLS = (2, 14)
 
 
-def attach(session: Session) -> Recorder:
+def attach(session: Session, on_first_allocation: Callable[[], None]) -> Recorder:
     problem = _problem_with_wheel()
     if not problem:
         from .architecture import watch_architecture
@@ -33,7 +33,12 @@ def attach(session: Session) -> Recorder:
 
         config = AllocatorConfig(session, _release() >= EMPTIES_CACHE_FOR_POOLS)
         config.watch()
-        recorder = Recorder(session, on_first_allocation=lambda: _describe_setup(session, config))
+
+        def begin() -> None:
+            on_first_allocation()
+            _describe_setup(session, config)
+
+        recorder = Recorder(session, begin)
         problem = "" if recorder.start() else "unknown-build"
     session.write(FrameworkUsed("torch", str(torch.__version__), torch.version.cuda or "", problem))
     if problem:
