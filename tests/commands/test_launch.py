@@ -172,16 +172,25 @@ def test_work_left_running_is_not_said_to_fit(write):
     assert (result.verdict, kinds(result.gaps)) == ("unknown", ["left-running"])
 
 
-def test_progress_names_the_stage_and_step(check):
+def test_the_time_limit_is_for_all_cards_together():
+    printed = []
+    command = ["sh", "-c", "sleep 1; echo began; sleep 600"]
+    result = willfit.check(command, gpu=["T4", "L4"], timeout=3, on_output=printed.append)
+    assert (result.verdict, "".join(printed)) == ("unknown", "began\n")
+
+
+def test_progress_names_the_stage_the_step_and_the_answer_so_far(check):
     seen = []
     source = """
         import time
         model = nn.Linear(8, 8).cuda()
         for _ in range(3):
             model(torch.ones(8).cuda()).sum().backward()
+        torch.empty(20 << 30, dtype=torch.uint8, device="cuda")
         time.sleep(1)
     """
     check(source, on_progress=seen.append)
+    assert seen[0].peak_bytes == 0 < seen[-1].room_bytes < 20 << 30 < seen[-1].peak_bytes < 21 << 30
     assert ("job.py", 2) in {(progress.stage, progress.step) for progress in seen}
 
 

@@ -111,6 +111,18 @@ def test_a_timeout_names_the_loop_that_took_the_time(check):
     assert "of `for step in range(10**6):`" in gap.text
 
 
+def test_a_loop_that_keeps_far_more_than_the_card_holds_is_not_followed_to_its_end(check):
+    source = """
+        for layer in range(100):  # as a model's are, which must all be seen
+            kept = [*vars().get("kept", []), model(torch.empty(1 << 16, 256).cuda())]
+        for batch in range(100_000):
+            kept.append(model(torch.empty(1 << 16, 256).cuda()))
+    """
+    result = check(TRAIN + source, memory="1GiB", no_skip=True)
+    assert (result.verdict, kinds(result.gaps)) == ("does-not-fit", ["stopped-early"])
+    assert 228 < result.peak.allocated_bytes / (128 * MiB) < 232
+
+
 def test_a_step_that_turns_out_new_has_all_that_its_scouted_part_would_keep(check):
     source = """
         model = nn.Sequential(nn.Linear(256, 8192), nn.GELU(), nn.Linear(8192, 256)).cuda()

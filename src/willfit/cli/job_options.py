@@ -17,7 +17,7 @@ timeout_option = click.option(
     type=float,
     default=DEFAULT_TIMEOUT,
     metavar="SECONDS",
-    help=f"End a dry run after this long. Default: {DEFAULT_TIMEOUT:.0f}.",
+    help=f"End a check after this long. Default: {DEFAULT_TIMEOUT:.0f}.",
 )
 offline_option = click.option(
     "--offline", is_flag=True, help="Let dry runs connect only to this machine."

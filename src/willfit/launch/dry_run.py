@@ -34,9 +34,12 @@ def dry_run(command: Sequence[str], card: CardSpec, options: Options) -> tuple[R
         run, output = _run_once(command, card, options)
         run = replace(run, seconds=seconds + run.seconds)
     if may_have_failed_on_stand_in(run):
-        options, seconds = replace(options, follows_every_value=True), run.seconds
-        run, output = _run_once(command, card, options)
-        run = replace(run, seconds=seconds + run.seconds)
+        options = replace(options, follows_every_value=True)
+        again, new_output = _run_once(command, card, options)
+        seconds = run.seconds + again.seconds
+        if refutes_nothing(again, run):
+            return replace(run, seconds=seconds), output
+        run, output = replace(again, seconds=seconds), new_output
     while options.skips and not options.itinerary and skipping_may_have_broken(run):
         options = replace(options, jumps=False, skips=options.jumps and has_jumped(run))
         again, new_output = _run_once(command, card, options)
