@@ -76,7 +76,7 @@ class PlanSearch:
     def carry_out(self) -> None:
         """The likeliest cures ask for their turns first."""
         is_too_large = "changes" in self._unfinished
-        first = [lambda: self._changes.try_batch_first(self._settings)] * is_too_large
+        first = [lambda: self._changes.try_likeliest(self._settings)] * is_too_large
         together([*first, self._find_remedies, self._search_settings])
         if not is_too_large:
             return

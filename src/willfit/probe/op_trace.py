@@ -25,7 +25,7 @@ from .remedies.torch.recomputing.second_call import is_copied, own_tensors, rebu
 from .remedies.torch.saving import Saved, Saving
 from .runtime.session import Session
 from .values.torch import kernels
-from .values.torch.under_plan.repeating import is_repeatable
+from .values.torch.under_plan.repeating import is_repeatable, may_be_unrepeatable
 from .values.torch.under_plan.virtual_transfers import VirtualCardAccess
 
 
@@ -39,7 +39,7 @@ class FlopCounter:
         self._counted = names | {f"{name}.out" for name in names}
         for name in names & set(kernels.kernels_of("CUDA")):
             kernels.watch(name, "CUDA")
-        kernels.observe(self._count)
+        kernels.observe_some(self._count, lambda kernel: kernel.name in self._counted)
 
     def _count(self, kernel: Any, arguments: Arguments, keywords: Keywords, result: Any) -> None:
         if kernel.name in self._counted and kernel.key is torch._C.DispatchKey.CUDA:
@@ -75,7 +75,8 @@ class SaveTracer:
         self._saving.start()
         around_modules(self._call)
         card.side_streams.follow()
-        kernels.observe(self._see_writes, self._see_chance)
+        kernels.observe_some(self._see_writes, lambda kernel: kernel.overload._schema.is_mutable)
+        kernels.observe_some(self._see_chance, may_be_unrepeatable)
 
     def _address(self, tensor: Any) -> int:
         if not isinstance(tensor, torch.Tensor) or not self._card.holds(tensor):

@@ -7,7 +7,7 @@ from itertools import islice
 
 from willfit.fixes.search.largest_value import Dial, Search
 from willfit.fixes.search.survey import Measurement, Survey
-from willfit.fixes.settings.roles import Role, is_quantity, may_plan, role_of
+from willfit.fixes.settings.roles import Role, is_about_memory, is_quantity, may_plan, role_of
 from willfit.fixes.settings.setting import Changes, InImages, Setting, amount_of, leaf_of
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.shortcuts import NOTABLE
@@ -58,19 +58,31 @@ class ChangeSearch:
         self._card = baseline.run.card
         self._fitting: list[Trial] = []
 
-    def try_batch_first(self, settings: list[Setting]) -> None:
-        """The commonest cure, which need not wait for the survey."""
+    def try_likeliest(self, settings: list[Setting]) -> None:
+        """Until one fits, without waiting for the survey: the batch, then the least harmful."""
+        with self._trials.turn():
+            if self._try_batch(settings):
+                return
+            likely = self._survey.likely_first(settings)
+            for setting in sorted((s for s in likely if is_about_memory(role_of(s))), key=rank):
+                if role_of(setting) not in (Role.BATCH, Role.ACCUMULATION):
+                    measurement = self._survey.measure(setting)
+                    levers = self._levers_for(measurement) if self._helps(setting) else []
+                    if any(self._try_alone(lever) for lever in levers if lever.values):
+                        return
+
+    def _try_batch(self, settings: list[Setting]) -> bool:
         batches = [each for each in settings if role_of(each) is Role.BATCH and is_quantity(each)]
         batches = [each for each in batches if not self._survey.wanted.get(each)]
-        if batches and self._baseline.result.floor_bytes < self._baseline.room:
-            batch = max(batches, key=self._survey.likelihood)
-            accumulations = [each for each in settings if _is_accumulation(each)][:1]
-            lever = self._batch_lever(batch, accumulations)
-            with self._trials.turn():
-                for setting in accumulations:
-                    self._survey.measure(setting)
-                if accumulations == self._accumulations()[:1]:
-                    self._try_alone(lever)
+        if not batches or self._baseline.result.floor_bytes >= self._baseline.room:
+            return False
+        accumulations = [each for each in settings if _is_accumulation(each)][:1]
+        lever = self._batch_lever(max(batches, key=self._survey.likelihood), accumulations)
+        if not lever.values:
+            return False
+        for setting in accumulations:
+            self._survey.measure(setting)
+        return accumulations == self._accumulations()[:1] and self._try_alone(lever)
 
     def try_each(self, most_harmful: int) -> None:
         """All that keep the results or were asked for, and the first few of the others that fit."""

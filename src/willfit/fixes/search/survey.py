@@ -69,11 +69,14 @@ class Survey:
         values = self.wanted.get(setting) or (values_to_try(setting) if is_safe else [])
         return [value for value in values if value != setting.value and can_take(setting, value)]
 
-    def measure_likely(self, settings: list[Setting]) -> None:
+    def likely_first(self, settings: list[Setting]) -> list[Setting]:
         """A file's setting waits for the flag of its name, whose default it often is."""
         for setting in filter(self._is_allocator_without_hope, settings):
             self.passed_over[setting] = "the gaps between tensors are less than what is lacking"
-        in_parallel(self.measure, self._likely([s for s in settings if not _flag_for(s, settings)]))
+        return self._likely([each for each in settings if not _flag_for(each, settings)])
+
+    def measure_likely(self, settings: list[Setting]) -> None:
+        in_parallel(self.measure, self.likely_first(settings))
 
     def measure_rest(self, settings: list[Setting]) -> None:
         namesakes = {each: flag for each in settings if (flag := _flag_for(each, settings))}
@@ -120,6 +123,8 @@ class Survey:
         return is_least and is_size and self._baseline.result.floor_bytes > self._baseline.room
 
     def measure(self, setting: Setting) -> Measurement:
+        if setting in self.measurements and self.measurements[setting].trials:
+            return self.measurements[setting]
         measurement = Measurement(setting)
         for value in self.values_for(setting):
             trial = self.run({setting: value})

@@ -22,6 +22,7 @@ from willfit.protocol.remedies import Remedies
 from willfit.protocol.settings import OpTraceDepth
 
 Extent = Itinerary | int | None  # of a run: these steps, so many, or the whole job
+_SLOW_SECONDS = 30
 _BREAKDOWNS = {"script-failed", "timeout", "no-gpu-use", "disk-full", "interrupted"}
 
 
@@ -127,7 +128,10 @@ class Trials:
         with self.turn():
             self.latest = {}
             may_fork = bool(extent) and not self.options.hard and self.forks.serves(card, {})
-            may_fork = may_fork and self.shortcuts.may_fork
+            # On a slow job, to start it takes less than to wait for the rehearsal.
+            waits = may_fork and self.finished[0].run.seconds < _SLOW_SECONDS
+            shortcuts = self.shortcuts if waits else self._shortcuts
+            may_fork = may_fork and shortcuts is not None and shortcuts.may_fork
             trial = self._start({}, card, options, extent, may_fork, is_fork_faithful=False)
         return replace(trial, is_whole=not extent), op_traces
 

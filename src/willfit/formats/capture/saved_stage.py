@@ -30,12 +30,24 @@ def decode_stage(saved: dict[str, Any]) -> Stage:
         items = saved.get(key, [])
         if type(items) is not list:
             raise ValueError(f"`{key}` has a wrong value")
-        stage.marks += [_decode_mark(kind, item, key) for item in items]
+        stage.marks += _decode_marks(kind, items, key)
     owners = stage, *(getattr(stage, group) for group in _GROUPS)
     known = {*MARKS, *(field.name for owner in owners for field in fields(owner))}
     # A later release may have saved a warning there.
     stage.notes += [Note("unknown", detail=key) for key in saved if saved[key] and key not in known]
     return stage
+
+
+def _decode_marks(
+    kind: type[NamedTuple], items: list[Any], key: str
+) -> list[tuple[int, NamedTuple]]:
+    """There may be one for every few allocations. Those are pairs of integers, and repeat."""
+    is_pairs = all(type(item) is list and len(item) == 2 for item in items)
+    if not is_pairs or any(type(value) is not int for _, value in items):
+        return [_decode_mark(kind, item, key) for item in items]
+    positions = decode(list[int], [position for position, _ in items], key)
+    marks = {value: _decode_mark(kind, [0, value], key)[1] for value in {v for _, v in items}}
+    return [(at, marks[value]) for at, (_, value) in zip(positions, items, strict=True)]
 
 
 def _decode_mark(kind: type[NamedTuple], item: object, key: str) -> tuple[int, NamedTuple]:

@@ -69,7 +69,13 @@ def _field(name: str, old: Any, change: Change, owner: str) -> Any:
         return list(map(change, old, ["", *old]))
     if name == "accepted" and isinstance(old, list) and set(map(type, old)) == {str}:
         return [_with_slug_kept(each, change) for each in old]
+    if name == "marks" and isinstance(old, list):  # very many may hold one number each
+        return [each if _is_number(each[1]) else with_each_text(each, change) for each in old]
     return with_each_text(old, change, owner)
+
+
+def _is_number(mark: tuple[object, ...]) -> bool:
+    return len(mark) == 1 and type(mark[0]) is int
 
 
 def _with_slug_kept(accepted: str, change: Change) -> str:

@@ -89,9 +89,10 @@ class Jumps:
         itinerary = self._session.settings.itinerary
         if itinerary and is_due:
             count = iterations_to_pass(itinerary, loop, steps, self._steps.number)
+        is_hurried = count > 0
         if is_due and not count and loop.is_steady and not loop.regimes.may_be_over:
             count, is_endless = self._repeats_ahead(loop, counts, used, steps, peak)
-        feeds = feeds_to_draw(used, is_endless) if count else {}
+        feeds = feeds_to_draw(used, is_endless) if count and not is_hurried else {}
         agree = self._framework.peers.agreement_on(loop)
         count, all_look, has_end = agree("jump", count, bool(feeds), not is_endless)
         if not count or not (all_look or has_end):

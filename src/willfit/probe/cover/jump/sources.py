@@ -57,11 +57,16 @@ class ItemSources:
 
     def sample(self, loop: Loop) -> list[SourceUse]:
         used, positions = [], loop.positions
-        for name, source in {**self._held, **self._framework.loaders()}.items():
+        loaders = self._framework.loaders()
+        # In a hurry, there is no waiting to see that a loader is begun anew whenever it ends.
+        stay = loaders if self._session.settings.itinerary and self._only_counts(loop) else ()
+        for name, source in {**self._held, **loaders}.items():
             last, given = positions.last(name), source.given
             trend = positions.observe(name, loop.iteration, given, loop.is_surprised)
             if trend.slope > 0 or (last is not None and given != last):
-                used.append(SourceUse(name, source, trend, positions.goes_round(name)))
+                used.append(
+                    SourceUse(name, source, trend, name in stay or positions.goes_round(name))
+                )
             if isinstance(source, Feed) and source.can_look and given != last:
                 # At the first reading, an outer loop may have drawn.
                 if source.data.varies and last is not None:
@@ -69,6 +74,13 @@ class ItemSources:
                 if source.credit(loop, next(loop.situations_from(loop.iteration))):
                     loop.fingerprints.excuse()  # a batch may be run an iteration after it is drawn
         return used
+
+    def _only_counts(self, loop: Loop) -> bool:
+        """No loader's end is its own."""
+        held = self._held.items()
+        own = (it for name, it in held if isinstance(name, tuple) and name[0] is loop.statement)
+        is_plain = any(isinstance(it, LoopIterator) and not list(it.hidden_parts()) for it in own)
+        return is_plain or not loop.statement.is_for
 
     def watch_items(
         self, frame: FrameType, name: Hashable, loop: Loop, used: list[SourceUse]

@@ -90,6 +90,7 @@ _outside_functions = _native.DisableTorchFunction
 _tracing_state, _set_tracing_state = _native._get_tracing_state, _native._set_tracing_state
 
 _observers: list[Observer] = []
+_wanted: list[Callable[[Kernel], bool]] = []
 _gates: list[Gates] = []
 checkers: list[Any] = []  # at most one, which may refuse a call; see under_plan/kernel_checks.py
 _intercepted: set[tuple[str, str]] = set()
@@ -109,6 +110,12 @@ def observe(*observers: Observer) -> None:
     """They are told of each result, so no call may pass unseen."""
     gates().shut()
     _observers.extend(observers)
+
+
+def observe_some(observer: Observer, is_wanted: Callable[[Kernel], bool]) -> None:
+    """Before any call. Those of other operators may still pass unseen."""
+    _observers.append(observer)
+    _wanted.append(is_wanted)
 
 
 @contextmanager
@@ -148,7 +155,8 @@ def intercept(
         try:
             with _outside_functions():
                 if new_gate and rule:
-                    give_rule(new_gate, kernel.overload, rule(kernel))
+                    if not any(is_wanted(kernel) for is_wanted in _wanted):
+                        give_rule(new_gate, kernel.overload, rule(kernel))
                     new_gate = None
                 if checkers:
                     checker = checkers[0].admit(kernel, arguments, keywords)

@@ -17,6 +17,10 @@ _DRAWS = re.compile(
 )
 
 
+def may_be_unrepeatable(kernel: Kernel) -> bool:
+    return kernel.name == "aten::_cudnn_rnn" or _is_random(kernel)
+
+
 def is_repeatable(kernel: Kernel, arguments: Arguments, keywords: Keywords) -> bool:
     """Apart from chance, PyTorch's own operators follow from their arguments."""
     if kernel.name == "aten::_cudnn_rnn":  # cuDNN keeps the state of its dropout to itself
