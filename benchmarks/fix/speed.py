@@ -19,7 +19,7 @@ JOBS = {
     "thirty-settings": ("RTX 2060", "benchmarks/fix/job.py --batch-size 32"),
     "one-flag": ("RTX 2060", "examples/train.py"),
     "config-file": ("T4", "examples/ignored_setting.py"),
-    "late-peak": ("RTX 2060", "examples/late_loss.py"),
+    "late-peak": ("RTX 2060", "benchmarks/fix/late_job.py"),
 }
 STYLEGAN2 = (
     "--data data --image-size 512 --network-capacity 10 --attn-layers 1 --batch-size 1 "

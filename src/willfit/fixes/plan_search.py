@@ -86,7 +86,8 @@ class PlanSearch:
         self._changes.combine()
         has_edit = any(plan.kind != "changes-training" for plan, _ in self._plans)
         is_cheap = any((plan.estimated_slowdown or 0) < _SLOW for plan in self._offers.plans)
-        if not (has_edit or is_cheap or self._baseline.run.is_distributed):
+        has_choice = has_edit or (is_cheap and bool(self._plans))
+        if not (has_choice or self._baseline.run.is_distributed):
             self._offers.find_inexact()
         self._unfinished.remove("changes")
 

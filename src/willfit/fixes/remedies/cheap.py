@@ -47,11 +47,13 @@ def with_cheap_remedies(
 
 def is_fragmented(stage_need: StageNeed, room: int) -> bool:
     """In a way that expandable segments could help with, on this machine."""
-    settings = stage_need.stage.allocator
-    if settings.expandable or settings.driver_pool:
-        return False
     waste = stage_need.pool_bytes - stage_need.usage.allocated_bytes + stage_need.scratch_margin
-    return waste > _NOTABLE * room and has_expandable_segments()
+    return waste > _NOTABLE * room and could_expand(stage_need)
+
+
+def could_expand(stage_need: StageNeed) -> bool:
+    settings = stage_need.stage.allocator
+    return not (settings.expandable or settings.driver_pool) and has_expandable_segments()
 
 
 def _most_while_over(usage: Usage, is_wanted: Callable[[Site], bool], target: float) -> float:

@@ -9,6 +9,7 @@ from willfit.fixes.remedies.wording import describe_cost, describe_remedies
 from willfit.fixes.result import Plan
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.trial import Trial
+from willfit.fixes.trials.turns import in_parallel
 
 
 class Offers:
@@ -25,12 +26,12 @@ class Offers:
             self.plans.insert(0, _plan(self.best, self._asked, self._file))
 
     def find_inexact(self) -> None:
-        """The first that is enough."""
-        for name in [] if self._asked else likely_enough(self._baseline):
+        def offer(name: str) -> None:
             attempt = self._run(named_remedies([name]), None, "")
             if attempt.trial.has_room:
                 self.plans.append(_plan(attempt, [name], ""))
-                return
+
+        in_parallel(offer, [] if self._asked else likely_enough(self._baseline))
 
 
 def _plan(attempt: Attempt, names: Sequence[str], file: str) -> Plan:

@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 from willfit.analysis.measures.need import StageNeed
 from willfit.fixes.remedies.attempts import Attempt, Runner
-from willfit.fixes.remedies.cheap import is_fragmented, piece_bytes, with_cheap_remedies
+from willfit.fixes.remedies.cheap import (
+    could_expand,
+    is_fragmented,
+    piece_bytes,
+    with_cheap_remedies,
+)
 from willfit.fixes.remedies.choice import Limits, cheapest
 from willfit.fixes.remedies.costs import Rates
 from willfit.fixes.remedies.host import most_pinned
@@ -71,10 +76,14 @@ class _Planner:
         # Dropping and moving leave gaps that the survey has not seen, and a miss costs a whole run.
         margin = _WORTH_A_RETRY * self._room * self._is_slow
         targets = {each.stage.name: survey.target(each) - margin for each in survey.stage_needs}
-        aim = _Aim(survey.remedies, targets)
+        base = survey.remedies
         if survey.trial.run.seconds > _SHORT_SHARE * self._plain.trial.run.seconds:
-            found = self._search(survey, aim, None)
-        elif found := self._search(survey, aim, self._extent):
+            found = self._search(survey, _Aim(base, targets), None)
+            return found.attempt if found else None
+        # With fixed segments, the steps that a short run leaves out would add gaps of their own.
+        if any(map(could_expand, survey.stage_needs)):
+            base = replace(base, expandable_segments=True)
+        if found := self._search(survey, _Aim(base, targets), self._extent):
             found = self._search(survey, found.aim, None, found.attempt.remedies)
         return found.attempt if found else None
 

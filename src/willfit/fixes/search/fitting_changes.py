@@ -101,7 +101,7 @@ class ChangeSearch:
         """Where no single change is enough, or none that keeps the results."""
         if any(self.is_gentle(trial.changes) for trial in self._fitting):
             return
-        if not self._fitting or any(map(self._is_mild, self._levers())):
+        if any(self._is_mild(lever) or not self._fitting for lever in self._levers()):
             self._survey.measure_allocator()
         levers = self._levers()
         if not self._try_together(list(filter(self._is_mild, levers))) and not self._fitting:
