@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import torch
 from conftest import GiB, MiB, kinds
 
 HOST_RAM = """
@@ -93,3 +94,17 @@ def test_data_and_masks_keep_their_values(check):
         """
     )
     assert result.verdict == "fits", result.output
+
+
+def test_a_checkpoint_that_is_read_record_by_record_is_mapped(check, tmp_path):
+    state = {"a.weight": torch.full((1 << 21,), 2.0), "a.bias": torch.ones(4)}
+    torch.save(state, tmp_path / "model.pth")
+    result = check("""
+        reader = torch.PyTorchFileReader("model.pth")
+        for name, size in ("data/0", 8 << 20), ("data/1", 16):
+            record = reader.get_storage_from_record(name, size, torch.UntypedStorage)
+            values = torch.empty(0).set_(record.untyped_storage())
+            print("record", len(values), values[-1].item(), values.cuda().is_cuda)
+        print("mapped", "model.pth" in open("/proc/self/maps").read())
+    """)
+    assert f"record {1 << 21} 2.0 True\nrecord 4 1.0 True\nmapped True" in result.output

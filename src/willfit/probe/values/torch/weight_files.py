@@ -13,6 +13,7 @@ import torch
 
 from ...runtime.imports import ImportWatcher
 from ...runtime.session import Session
+from .lazy_readers import map_records
 
 _SMALLEST_FILE = 4 << 20
 _LONGEST_INDEX = 16 << 20
@@ -107,6 +108,7 @@ def attach(session: Session, imports: ImportWatcher) -> None:
             f, keywords["mmap"] = os.fspath(f), True
         return original_load(f, *arguments, **keywords)
 
+    map_records(can_be_mapped)
     vars(torch)["load"] = vars(torch.serialization)["load"] = load
     storage_type: Any = torch.UntypedStorage
     storage_type.from_file = staticmethod(from_file)
