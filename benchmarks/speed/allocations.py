@@ -14,7 +14,7 @@ from pathlib import Path
 
 import willfit
 
-FEWER, TARGET = 150_000, 10
+FEWER, TARGET = 50_000, 10
 JOB = """
 import random, sys, torch
 chance, kept = random.Random(0), [None] * 200
