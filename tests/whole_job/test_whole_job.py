@@ -46,7 +46,8 @@ def test_skipping_agrees_with_running_every_step(part, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = NAMED[part::3]
     skipping = each_alone(LOOPS, ["600"], names, patience=0)
-    full = each_alone(LOOPS, ["600"], names, no_skip=True)
+    # With a limit of steps, a job that is too large is not stopped by the clock.
+    full = each_alone(LOOPS, ["600"], names, no_skip=True, steps=10**6)
     problems = {}
     for name, result in skipping.items():
         coverage = result.coverage
