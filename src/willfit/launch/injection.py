@@ -101,6 +101,7 @@ def install_probe(
         warm=warm,
         plan=plan_settings(options.remedies, options.frameworks),
         op_trace=options.op_traces,
+        launcher=os.getpid(),
         began=time.time(),
     )
     save_settings(directory, settings)

@@ -45,7 +45,7 @@ class WarmRunner:
                 Sandbox(run_directory, options.protection)
             )
             install_card(run_directory, card, options.in_use, options.hard, options.gpus)
-            self._warm = WarmSettings(os.getpid(), modules, len(command), list(command))
+            self._warm = WarmSettings(modules, len(command), list(command))
             self._settings = install_probe(run_directory, card, options, self._warm)
             variables = sandbox.restrict(environment(run_directory))
             self._server = stack.enter_context(

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..protocol.records.process import FrameworkLoading, Raised
 from .compilers import spare_compilers
-from .runtime.collector import Collector
+from .runtime.collector import Collector, skip_last_collections
 from .runtime.imports import ImportWatcher
 from .runtime.process import describe_process, uncaught_error
 from .runtime.session import Session
@@ -112,10 +112,13 @@ def start(run_directory: str) -> None:
         from .settings import watch_settings
 
         watch_settings(session, imports)
-    if session.settings.warm and session.settings.warm.launcher == os.getppid():
+    is_root = session.settings.launcher == os.getppid()
+    if session.settings.warm and is_root:
         from .warm import serve
 
         serve(session, lambda: announce(forked=False))
+    if is_root and session.settings.is_sealed:
+        skip_last_collections()
     if session.settings.plan:
         from .remedies import apply_plan
 

@@ -45,6 +45,8 @@ def serve(session: Session, announce: Callable[[], None]) -> None:
         _tell(session, "ended", -os.WTERMSIG(status) or os.WEXITSTATUS(status))
     requests.close()
     os.setsid()
+    if session.settings.steps is None:
+        gc.unfreeze()  # a small heap is collected more often, which could hide tensors in cycles
     sys.argv[1:] = session.settings.warm.command[fixed_words:]
     _watch_environment(session, session.settings.warm.modules)
     announce()

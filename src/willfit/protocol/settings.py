@@ -42,7 +42,6 @@ class PlanSettings:
 class WarmSettings:
     """For an interpreter that imports the heavy libraries once, and is forked for each trial."""
 
-    launcher: int  # the process id of its parent
     modules: list[str]
     words: int  # in the command that started it
     command: list[str]  # of the next trial
@@ -69,6 +68,7 @@ class DryRunSettings:
     cache: str  # the folder of what earlier checks compiled, unless it is empty
     finds_settings: bool
     longest_side: int  # to which images are shrunk, unless it is 0
+    launcher: int  # its process id
     began: float
     op_trace: OpTraceDepth
     plan: PlanSettings | None
