@@ -9,16 +9,12 @@ import shlex
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from willfit.analysis.verdict import card_spec
-from willfit.cards import find_card
-from willfit.launch.injection import environment, install_card
+from bare import CARD, bare_card
 
 TARGET = 1.3
-CARD = "RTX 3090"
 
 
 def seconds(command: list[str], variables: dict[str, str]) -> float:
@@ -36,9 +32,8 @@ def main() -> None:
     os.environ["USE_HUB_KERNELS"] = "0"
     job = [options.python, str(Path(__file__).with_name("gpt2.py"))]
     check = [sys.executable, "-m", "willfit", "check", "--gpu", CARD, "--", *job]
-    with tempfile.TemporaryDirectory() as directory:
-        install_card(Path(directory), card_spec(find_card(CARD)))
-        bare = job, environment(Path(directory))
+    with bare_card() as variables:
+        bare = job, variables
         if options.baseline:
             bare = [*shlex.split(options.baseline), *job], dict(os.environ)
         pairs = [
