@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import weakref
+from itertools import compress
 from typing import Any, Callable, Iterable
 
 import torch
@@ -86,11 +87,10 @@ class Models:
 
 def _instances(*tests: Callable[[type], bool]) -> list[list[Any]]:
     everything = gc.get_objects()
-    types = set(map(type, everything))
-    found = []
-    for test in tests:
-        wanted = set(filter(test, types))
-        found.append([thing for thing in everything if type(thing) in wanted])
+    types = list(map(type, everything))
+    wanted = {kind for kind in set(types) if any(test(kind) for test in tests)}
+    things = list(compress(everything, map(wanted.__contains__, types)))
+    found = [[thing for thing in things if test(type(thing))] for test in tests]
     # The list may hold what refers to it, and that cycle would keep every tensor alive.
     everything.clear()
     return found

@@ -9,13 +9,13 @@ from __future__ import annotations
 import _thread
 import warnings
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Callable, Dict, Iterator, Tuple
 
 import torch
 
 from ...runtime import tracing
-from ...runtime.hide_from_compiler import hide_from_compiler, set_compiler
+from ...runtime.hide_from_compiler import hide_from_compiler, plainly, set_compiler
 from .gates import ALWAYS, Gates, Rule, give_rule
 
 Arguments = Tuple[Any, ...]
@@ -73,12 +73,21 @@ class Kernel:
 
 def _as_tensor(number: Any, arguments: Arguments) -> Any:
     """The 2 of `x + 2` reaches Python as a number, and must go back without changing x's type."""
-    other = next((value for value in arguments if isinstance(value, torch.Tensor)), number)
-    tensor = torch.scalar_tensor(number, dtype=_WIDEST[type(number)], device="cpu")
+    other = number
+    for value in arguments:
+        if isinstance(value, torch.Tensor):
+            other = value
+            break
     result_type = torch.result_type(other, number)
-    if other is not number and other.dim() and result_type is other.dtype:
-        return tensor
-    return tensor.to(result_type)
+    keeps_type = other is not number and other.dim() and result_type is other.dtype
+    return _scalar(number, repr(number), _WIDEST[type(number)] if keeps_type else result_type)
+
+
+@lru_cache(maxsize=1024)
+def _scalar(number: Any, spelling: str, dtype: Any) -> Any:
+    """Numbers that are equal, as 1 and True or 0.0 and -0.0 are, differ in their spelling."""
+    with plainly():
+        return torch.scalar_tensor(number, dtype=_WIDEST[type(number)], device="cpu").to(dtype)
 
 
 def kernels_of(backend: str) -> list[str]:
