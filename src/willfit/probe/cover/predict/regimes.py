@@ -16,7 +16,7 @@ from .formulas import Formula
 Regime = FrozenSet[Tuple[Condition, float]]
 
 _VISITS = 2
-_MOST_MEETINGS = 64  # of one formula in one iteration
+MOST_MEETINGS = 64  # of one formula in one iteration
 _FIRST_SEARCH, _WIDEST_SEARCH = 1 << 10, 1 << 16  # wider ones outgrow the processor's cache
 _MOST_COUNTED = 1 << 18
 
@@ -45,7 +45,7 @@ class Regimes:
     ) -> Condition | None:
         """Each meeting within an iteration is a condition of its own, up to a limit."""
         self._meetings[formula] += 1
-        if self._meetings[formula] > _MOST_MEETINGS:
+        if self._meetings[formula] > MOST_MEETINGS:
             return None
         key = formula, self._meetings[formula]
         condition = self._conditions.get(key)

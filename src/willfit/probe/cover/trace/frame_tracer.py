@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any, Hashable
 from ...runtime.frames import loop_iterator
 from ..dataflow.facts import StatementFacts
 from ..dataflow.syntax import Statement, statements_of
+from ..predict.regimes import MOST_MEETINGS
 
 if TYPE_CHECKING:
     from ..jump.sources import ItemSource
     from ..parts import CoverParts
+
+_MOST_READS = 2 * MOST_MEETINGS  # by then its conditions are known to be beyond following
 
 
 class FrameTracer:
@@ -26,6 +29,8 @@ class FrameTracer:
         self.last: Statement | None = None
         self.facts: StatementFacts | None = None  # of that statement, if it is the script's own
         self._counters: set[Hashable] = set()  # those that end with the frame
+        self._read_in: Hashable = None
+        self._reads: dict[Statement, int] = {}
         self._held: list[Statement] = []  # the loops whose iterators are on record
         # Those of another run of this generator, which goes on once a validation has ended.
         self._displaced: dict[Statement, ItemSource] = {}
@@ -65,11 +70,11 @@ class FrameTracer:
             parts.guarded(parts.loop_tracer.meet_new, statement)
             self.last = last
         leaves = self._held and self._held[-1] not in statement.loops
-        # A loop inside a model is none that could be skipped.
-        opens_body = statement.opens_body and (self._held or not job.model.is_inside)
+        opens_body = statement.opens_body and (self._held or self._may_run_model(statement))
         if leaves or opens_body or (self.is_generator and statement.loops):
             parts.guarded(self._go_round, frame, statement)
-        if job.loops.running and (statement.formulas or statement.counted):
+        has_numbers = job.loops.running and (statement.formulas or statement.counted)
+        if has_numbers and not self._is_read_enough(statement):
             parts.guarded(parts.operands.read, frame, statement, self._counters)
         if self._is_own:
             if self.last is None and not job.dataflow.is_bound(self._caller, frame.f_code):
@@ -78,6 +83,19 @@ class FrameTracer:
         self.last = statement
         if parts.background.due_handler:
             parts.background.call_due_handler()  # it is the script's, so not to be guarded
+
+    def _may_run_model(self, statement: Statement) -> bool:
+        """Whether the loop whose body begins here is one that could be skipped."""
+        job = self._parts.job
+        return not job.model.is_inside and job.loops.find(statement.loops[-1]) is not None
+
+    def _is_read_enough(self, statement: Statement) -> bool:
+        """In this iteration. A counter that belongs to an object may be another's each time."""
+        loop = self._parts.job.loops.running[-1]
+        if self._read_in != (loop, loop.progress.iteration):
+            self._read_in, self._reads = (loop, loop.progress.iteration), {}
+        reads = self._reads[statement] = self._reads.get(statement, 0) + 1
+        return reads > _MOST_READS and not any(path.steps for path in statement.counted)
 
     def _go_round(self, frame: FrameType, statement: Statement) -> None:
         job, loop_tracer = self._parts.job, self._parts.loop_tracer

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from ....protocol.records.places import Noted
 from ...runtime.session import Session
 from .cells import CHOSEN, GUESSED, KNOWN, Cell, Computed, Layout, Recipe, Uniform, View, extent
 from .gates import Gates
@@ -34,10 +33,9 @@ class Contents:
         self._changes = Ring(library, "willfit_block_changes", "willfit_block_change_count")
         library.willfit_make_tags.restype = ctypes.c_size_t
         tags = library.willfit_make_tags()
-        if not tags:
-            session.write(Noted("no-addresses"))
-            session.leave(1)
-        self._tags = (ctypes.c_uint16 * (_ARENA_SIZE // _UNIT)).from_address(tags)
+        # Under a limit on address space there are none, and every call is seen.
+        self._tag_count = _ARENA_SIZE // _UNIT if tags else 0
+        self._tags = (ctypes.c_uint16 * self._tag_count).from_address(tags)
         self._launches = ctypes.c_size_t.in_dll(library, "willfit_launches")
         self._launches_seen = ctypes.c_size_t.in_dll(library, "willfit_launches_seen")
         self._has_fresh_zeros = ctypes.c_bool.in_dll(library, "willfit_has_fresh_zeros")
@@ -77,7 +75,7 @@ class Contents:
     def _tag(self, address: int, tag: int) -> int:
         """The card then reports what befalls the block. Returns the tag that it had."""
         index, skew = divmod(address - _ARENA_START, _UNIT)
-        if skew or not 0 <= index < _ARENA_SIZE // _UNIT:
+        if skew or not 0 <= index < self._tag_count:
             return _UNTAGGED  # no call that uses it passes unseen
         before: int = self._tags[index]
         self._tags[index] = tag
