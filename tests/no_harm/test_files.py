@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy
 import pytest
 import webencodings
 from conftest import ROOT, MiB, cli, kinds, snapshot
@@ -28,12 +29,12 @@ def held_back(result):
 def python_for(user):
     for python in PYTHON, "/usr/bin/python3":
         try:
-            probe = "import sqlite3, sys; assert sys.version_info >= (3, 10)"
+            probe = f"import sqlite3, sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
             if subprocess.run([python, "-c", probe], cwd="/", **user).returncode == 0:
                 return python
         except OSError:
             pass
-    pytest.skip("no Python 3.10 that another user may run")
+    pytest.skip("no Python of this release, which NumPy was built for, that another user may run")
 
 
 @pytest.mark.parametrize("as_root", [False, True])
@@ -43,8 +44,10 @@ def test_random_operations_agree_with_real_ones(as_root):
     user = NOBODY if os.geteuid() == 0 and not as_root else {}
     with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
         os.chmod(folder, 0o777)
-        for package in willfit, webencodings:  # all that `check` imports
+        for package in willfit, webencodings, numpy:  # all that `check` imports
             shutil.copytree(Path(package.__file__).parent, f"{folder}/{package.__name__}")
+        for libraries in Path(numpy.__file__).parents[1].glob("numpy.libs"):
+            shutil.copytree(libraries, f"{folder}/numpy.libs")
         shutil.copytree(
             ROOT / "tests/jobs", folder, dirs_exist_ok=True, copy_function=shutil.copyfile
         )
