@@ -164,6 +164,7 @@ void adopt_size_read(void);
 enum { LARGEST_KEPT_COPY = 64 << 10 };
 void hollow_out(char *start, size_t size);
 void forget(void *start, size_t size);
+void upload_lightly(char *to, const char *from, size_t size);
 int copy_bytes(void *to, const void *from, size_t size);
 int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
               size_t height);

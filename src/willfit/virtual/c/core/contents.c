@@ -8,9 +8,10 @@
 
 enum { PAGE = 4 << 10 };
 
+static const char zeros[PAGE];
+
 /* Writing would occupy a page even if it is zero already. */
 static void zero_lightly(char *start, char *end) {
-    static const char zeros[PAGE];
     if (memcmp(start, zeros, end - start)) memset(start, 0, end - start);
 }
 
@@ -36,6 +37,15 @@ void willfit_drop_pages(void *start, size_t size) { drop_pages(start, size); }
 
 void forget(void *start, size_t size) {
     if (on_device(start)) drop_pages(start, size);
+}
+
+/* Zeros are left unwritten. TensorFlow swaps gigabytes of them to the host and back. */
+void upload_lightly(char *to, const char *from, size_t size) {
+    forget(to, size);
+    for (size_t at = 0; at < size; at += PAGE) {
+        size_t part = smaller(PAGE, size - at);
+        if (memcmp(from + at, zeros, part)) memcpy(to + at, from + at, part);
+    }
 }
 
 int copy_bytes(void *to, const void *from, size_t size) {

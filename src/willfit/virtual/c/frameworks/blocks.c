@@ -121,7 +121,9 @@ bool copy_block(void *to, const void *from, size_t size) {
     struct contents contents = {on_device(from) ? UNSEEN : KNOWN, 0};
     if (source) contents = source->contents;
     else if (!keeps_upload(size)) contents.state = UNSEEN;
-    if (contents.state == KNOWN) memmove(to, from, size);
+    bool is_large_upload = !on_device(from) && size > LARGEST_KEPT_COPY;
+    if (contents.state == KNOWN && is_large_upload) upload_lightly(to, from, size);
+    else if (contents.state == KNOWN) memmove(to, from, size);
     else if (!on_device(to)) read_made_up(to, size, contents);
     if (target) willfit_set_contents(to, size, contents.state, contents.pattern);
     else if (reader) *reader = contents;
