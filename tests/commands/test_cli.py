@@ -63,7 +63,7 @@ def test_a_failure_shows_the_traceback_and_whose_fault_it_is(write):
     assert 'job.py", line 3' in failed.stdout
     assert "[bold]odd[/oops]" in failed.stdout
     assert not {"\x1b", "\x07"} & set(failed.stdout)
-    assert "willfit is probably not the cause" in one_line(failed.stdout)
+    assert "To rule willfit out, run the command without it" in one_line(failed.stdout)
 
 
 def test_a_crash_shows_where(write):

@@ -186,10 +186,10 @@ def test_progress_names_the_stage_the_step_and_the_answer_so_far(check):
         model = nn.Linear(8, 8).cuda()
         for _ in range(3):
             model(torch.ones(8).cuda()).sum().backward()
-        torch.empty(20 << 30, dtype=torch.uint8, device="cuda")
+        kept = [torch.empty(20 << 30, dtype=torch.uint8, device=gpu) for gpu in (0, 1)]
         time.sleep(1)
     """
-    check(source, on_progress=seen.append)
+    check(source, gpus=2, on_progress=seen.append)
     assert seen[0].peak_bytes == 0 < seen[-1].room_bytes < 20 << 30 < seen[-1].peak_bytes < 21 << 30
     assert ("job.py", 2) in {(progress.stage, progress.step) for progress in seen}
 

@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -16,13 +17,16 @@ from willfit.launch.process import process_tree
 from willfit.launch.process.alarm import Alarm
 from willfit.launch.process.output import Output
 from willfit.launch.process.signals import Interruptions
+from willfit.launch.process.stall import Stall
+from willfit.launch.process.streams import Streams
 from willfit.launch.ranks.rendezvous import Rendezvous
-from willfit.launch.ranks.stall import Stall
 from willfit.launch.stages import collect_stages, stage_name
 from willfit.sandbox import Sandbox
 
 _POLL_SECONDS = 0.05
 _STRAGGLER_SECONDS = 3.0
+_STALL_SECONDS = 30.0  # for ranks that wait where the rendezvous cannot see: in a store or Gloo
+_PROMPT_SECONDS = 1.0
 _SECONDS_AN_EVENT = 4e-6  # to analyse it, which must also be done within the time limit
 _BYTES_AT_A_TIME = 16 << 20  # of a journal, which may grow as fast as it is read
 _MOST_HELD_BACK = 1000
@@ -40,9 +44,14 @@ class Root(Protocol):
 
 class RunMonitor:
     def __init__(
-        self, run_directory: Path, sandbox: Sandbox, card: CardSpec, options: Options
+        self,
+        run_directory: Path,
+        sandbox: Sandbox,
+        streams: Streams,
+        card: CardSpec,
+        options: Options,
     ) -> None:
-        self._run_directory, self._sandbox = run_directory, sandbox
+        self._run_directory, self._sandbox, self._streams = run_directory, sandbox, streams
         self._card, self._options = card, options
         self._began = time.monotonic()
         self._patience = _STRAGGLER_SECONDS
@@ -92,15 +101,20 @@ class RunMonitor:
             gpus=self._options.gpus,
             trials=trials,
             accepted=list(self._options.accepted),
+            read_terminal=bool(self._streams.terminal and self._streams.terminal.was_read()),
+            withheld=self._streams.withheld,
         )
 
     def _until_the_end(
         self, root: Root, output: Output, interruptions: Interruptions, spare: int
     ) -> Ending:
         cancelled = self._options.cancelled
-        stall = Stall(lambda: process_tree.living(self._run_directory, root.pid, spare))
+        living = partial(process_tree.living, self._run_directory, root.pid, spare)
+        stall, pause = Stall(living, _STALL_SECONDS), Stall(living, _PROMPT_SECONDS)
         while not interruptions.happened and not (cancelled and cancelled.is_set()):
             _wait(root, output)
+            if self._streams.terminal:
+                self._streams.terminal.end_any_wait(pause.has_lasted)
             self._read_journals(_BYTES_AT_A_TIME)
             self._tell_setting_sources(root)
             if self._options.on_progress:
@@ -162,10 +176,7 @@ class RunMonitor:
 
     def _progress(self) -> Progress:
         card, journals = self._card, self._journals.values()
-        peaks = [
-            each.account.allocations.peak for each in journals if not each.account.gpus.are_many
-        ]
-        peak = max(peaks, default=0)
+        peak = max((each.account.allocations.peak for each in journals), default=0)
         room = card.capacity_bytes - card.context_bytes - self._options.in_use
         so_far = Progress(card.name, self._seconds, peak_bytes=peak, room_bytes=room)
         for journal in reversed(journals):

@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from willfit.launch.process import process_tree
 from willfit.launch.process.janitor import run_directory_with_janitor
 from willfit.launch.process.output import Output
 from willfit.launch.process.signals import Interruptions
+from willfit.launch.process.streams import Streams
 from willfit.protocol.settings import DryRunSettings, WarmSettings, save_settings
 from willfit.sandbox import Sandbox
 
@@ -45,12 +46,14 @@ class WarmRunner:
                 Sandbox(run_directory, options.protection)
             )
             install_card(run_directory, card, options.in_use, options.hard, options.gpus)
-            self._warm = WarmSettings(modules, len(command), list(command))
+            self._streams = stack.enter_context(Streams(run_directory, sandbox, options))
+            reading, self._requests = os.pipe()
+            stack.callback(os.close, reading)
+            stack.callback(os.close, self._requests)
+            self._warm = WarmSettings(modules, len(command), list(command), reading)
             self._settings = install_probe(run_directory, card, options, self._warm)
             variables = sandbox.restrict(environment(run_directory))
-            self._server = stack.enter_context(
-                process_tree.start(command, variables, sandbox.confinement, subprocess.PIPE)
-            )
+            self._server = stack.enter_context(self._streams.start(command, variables, [reading]))
             stack.callback(process_tree.kill_all, run_directory, self._server.pid)
             self.close = stack.pop_all().close
 
@@ -66,8 +69,7 @@ class WarmRunner:
 
     def run(self, command: Sequence[str], options: Options, modules: list[str]) -> WarmRun:
         """Only the arguments, steps, variation and remedies may differ from the first."""
-        assert self._server.stdout
-        output = Output(self._server.stdout, None)
+        output = Output(self._streams.outputs, None)
         with needing_temporary_room(self._run_directory.parent):
             self._await("ready", output)
             self.preload(modules)
@@ -82,7 +84,7 @@ class WarmRunner:
                 path.unlink()
         self._sandbox.reset()
         self._sandbox.show_instead(options.variation.files)
-        monitor = RunMonitor(self._run_directory, self._sandbox, self._card, options)
+        monitor = RunMonitor(self._run_directory, self._sandbox, self._streams, self._card, options)
         settings = replace(
             self._settings,
             steps=options.steps,
@@ -98,11 +100,9 @@ class WarmRunner:
         return monitor.follow(copy, output, Interruptions(), spare=self._server.pid)
 
     def _request(self, what: str, settings: DryRunSettings) -> None:
-        assert self._server.stdin
         (self._run_directory / "ready").unlink()
         save_settings(self._run_directory, settings)
-        with suppress(OSError):
-            os.write(self._server.stdin.fileno(), f"{what}\n".encode())
+        os.write(self._requests, f"{what}\n".encode())
 
     def _await(self, name: str, output: Output) -> int:
         path, deadline = self._run_directory / name, time.monotonic() + self._options.timeout

@@ -21,11 +21,11 @@ _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def serve(session: Session, announce: Callable[[], None]) -> None:
-    """Returns only in a copy. Each line of input asks for more imports, or for a copy."""
+    """Returns only in a copy. Each request is a line that asks for imports, or for a copy."""
     assert session.settings.warm
     fixed_words = session.settings.warm.words - len(sys.argv[1:])
-    requests = os.fdopen(os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    requests = os.fdopen(session.settings.warm.requests)
+    offsets = _offsets()
     written = _import(session, session.settings.warm.modules)
     while True:
         _tell(session, "ready", 0)
@@ -45,6 +45,8 @@ def serve(session: Session, announce: Callable[[], None]) -> None:
         _tell(session, "ended", -os.WTERMSIG(status) or os.WEXITSTATUS(status))
     requests.close()
     os.setsid()
+    for descriptor, offset in offsets.items():  # an earlier copy has moved them
+        os.lseek(descriptor, offset, os.SEEK_SET)
     if session.settings.steps is None:
         gc.unfreeze()  # a small heap is collected more often, which could hide tensors in cycles
     sys.argv[1:] = session.settings.warm.command[fixed_words:]
@@ -52,6 +54,16 @@ def serve(session: Session, announce: Callable[[], None]) -> None:
     announce()
     for record in written:
         session.write(record)
+
+
+def _offsets() -> dict[int, int]:
+    """Of the files that the user's shell opened for the job."""
+    offsets = {}
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            if os.get_inheritable(descriptor):
+                offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return offsets
 
 
 def _import(session: Session, modules: list[str]) -> list[NamedTuple]:

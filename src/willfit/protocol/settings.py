@@ -45,6 +45,7 @@ class WarmSettings:
     modules: list[str]
     words: int  # in the command that started it
     command: list[str]  # of the next trial
+    requests: int  # the descriptor from which it reads them
 
 
 @dataclass(frozen=True)

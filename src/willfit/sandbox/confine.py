@@ -26,13 +26,22 @@ _KEPT_CAPABILITIES = {
 }  # fmt: skip
 _CAPABILITIES_VERSION = 0x20080522
 _IGNORED_BY_PYTHON = {"SIGPIPE": 13, "SIGXFSZ": 25}  # the `signal` module is slow to import
+_TIOCSCTTY, _SIGHUP, _SIG_IGN = 0x540E, 1, 1
 
 
 def _main(channel: int) -> None:
     os.set_inheritable(channel, False)  # its closing says that the job has started
     with open(channel, "rb", closefd=False) as request:
-        code, files, required, paths, words, variables = marshal.loads(request.read())
+        code, files, required, paths, words, variables, descriptors, terminal = marshal.loads(
+            request.read()
+        )
     libc = ctypes.CDLL(None, use_errno=True)
+    if terminal is not None:
+        _take_terminal(libc, terminal)
+    for number, ours in descriptors.items():
+        if number != ours:
+            os.dup2(ours, number)
+            os.close(ours)
     if not _confine(libc, code, files) and required:
         os.write(channel, FILTER_REFUSED)
         return
@@ -40,6 +49,14 @@ def _main(channel: int) -> None:
     for number in _IGNORED_BY_PYTHON.values():
         libc.signal(number, None)
     os.write(channel, b"%d" % _execute(libc, paths, words, variables))
+
+
+def _take_terminal(libc: ctypes.CDLL, terminal: int) -> None:
+    """As /dev/tty. Unlike the user's shell, we may end before what we put in the background."""
+    libc.signal(_SIGHUP, ctypes.c_void_p(_SIG_IGN))
+    libc.ioctl(terminal, _TIOCSCTTY, 0)
+    if terminal > 2:
+        os.close(terminal)
 
 
 def _confine(libc: ctypes.CDLL, code: bytes, files: bool) -> bool:

@@ -29,14 +29,24 @@ class Confinement:
     required: bool  # otherwise the command also starts where the kernel refuses filters
 
     def start(
-        self, command: Sequence[str], environment: Mapping[str, str], **popen_options: Any
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        descriptors: Mapping[int, int] | None = None,
+        terminal: int | None = None,
+        **popen_options: Any,
     ) -> subprocess.Popen[bytes]:
-        """Like `Popen`, it returns once the command runs, and raises OSError if it cannot."""
-        request = self._request(command, environment)
+        """Like `Popen`, it returns once the command runs, and raises OSError if it cannot.
+
+        `descriptors` maps each number that the command will find open to one of ours.
+        """
+        descriptors = dict(descriptors or {})
+        request = marshal.dumps((*self._request(command, environment), descriptors, terminal))
+        passed = [*descriptors.values(), *([] if terminal is None else [terminal])]
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                process = _start_script(theirs, popen_options)
+                process = _start_script(theirs, passed, popen_options)
             try:
                 _require_started(_exchange(ours, request), process)
             except BaseException:
@@ -45,16 +55,18 @@ class Confinement:
                 raise
         return process
 
-    def _request(self, command: Sequence[str], environment: Mapping[str, str]) -> bytes:
+    def _request(self, command: Sequence[str], environment: Mapping[str, str]) -> tuple[Any, ...]:
         folders = [""] if os.path.dirname(command[0]) else os.get_exec_path(environment)
         paths = [os.path.join(folder, command[0]) for folder in folders]
         variables = [f"{name}={value}" for name, value in environment.items()]
         lists = [list(map(os.fsencode, each)) for each in (paths, command, variables)]
         code = seccomp.filter_code(self.files, self.network)
-        return marshal.dumps((code, self.files, self.required, *lists))
+        return code, self.files, self.required, *lists
 
 
-def _start_script(channel: socket.socket, options: dict[str, Any]) -> subprocess.Popen[bytes]:
+def _start_script(
+    channel: socket.socket, passed: list[int], options: dict[str, Any]
+) -> subprocess.Popen[bytes]:
     import fcntl  # not on Windows, where `report` must still load this module
 
     channel.setblocking(True)  # whatever the default timeout
@@ -64,7 +76,7 @@ def _start_script(channel: socket.socket, options: dict[str, Any]) -> subprocess
         return subprocess.Popen(
             [sys.executable, "-B", "-S", _SCRIPT, str(number)],
             env={name: os.environ[name] for name in _INTERPRETERS_VARIABLES if name in os.environ},
-            pass_fds=[number],
+            pass_fds=[number, *passed],
             **options,
         )
     finally:

@@ -129,6 +129,12 @@ class Sandbox:
         mode = stat.S_IMODE(os.stat(path).st_mode)
         upper.chmod(mode if os.access(path, os.W_OK) else mode & ~stat.S_IWUSR)
 
+    def give_terminal(self, path: str) -> None:
+        """The job may use and set it like one that it has made. See c/devices.c."""
+        status = os.stat(path)
+        seconds, nanoseconds = divmod(status.st_ctime_ns, 10**9)
+        (self._run_directory / f"terminal-{status.st_rdev}-{seconds}.{nanoseconds}").touch()
+
     @property
     def confinement(self) -> Confinement:
         files, network = not self._protection.unprotected, not self._protection.allows_every_host

@@ -17,6 +17,12 @@ from willfit.units import counted
 
 _LISTED = 3
 _VALUES_FILE = re.compile(r"willfit/probe/values/(?:torch/(?:\w+/)?)?(\w+)\.py")
+# Errors that do not depend on what a dry run changes. Any other might.
+_OWN_MISTAKE = re.compile(
+    r"^(SyntaxError|IndentationError|TabError|ModuleNotFoundError): .*\n\Z"
+    r"|\bargv\[.*\n(?:[ ~^]+\n)?IndexError: .*\n\Z",
+    re.MULTILINE,
+)
 _PASS_ERRORS_ON = ("kernels", "weight_files")
 _WHY_STOPPED: dict[str, str] = {
     "steps": "as --steps asked",
@@ -58,6 +64,9 @@ def find_gaps(run: Run) -> list[Remark]:
             )
             gaps.append(Remark("runs-elsewhere", text + " Run willfit where the Python runs."))
     gaps += refusal_gaps(run)
+    if run.read_terminal and not any(gap.kind == "no-input" for gap in gaps):
+        text = "The job waited for a key and got none. Pipe in what a user would type."
+        gaps.append(Remark("no-input", text))
 
     def is_first() -> bool:
         """The gaps below mostly follow from those above, and are then not worth a word."""
@@ -202,4 +211,12 @@ def _blame(stage: Stage, run: Run) -> str:
         return "willfit may be the cause; so may a lack of host memory."
     if any(other.used_card and other.ended <= stage.started for other in run.stages):
         return "willfit may be the cause, if it reads the made-up results of an earlier stage."
-    return "It had read no value from the card, so willfit is probably not the cause."
+    if run.read_terminal or "no-input" in kinds:
+        return "willfit may be the cause: nobody answered its prompt."
+    if _OWN_MISTAKE.search(stage.error):
+        return (
+            "The error is in its code, arguments or packages, so willfit is probably not the cause."
+        )
+    if run.withheld:
+        return f"willfit may be the cause: it kept {run.withheld[0]} from the job."
+    return "It had read no value from the card. To rule willfit out, run the command without it."

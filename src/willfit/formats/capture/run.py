@@ -46,6 +46,8 @@ class Run:
     trials: list[TriedSide] = field(default_factory=list)  # those that went highest
     accepted: list[str] = field(default_factory=list)  # as given to --accept
     other_gpus: list[OtherGpu] = field(default_factory=list)
+    read_terminal: bool = False  # the job waited there, and was told that input had ended
+    withheld: list[str] = field(default_factory=list)  # what the user's shell had open for it
 
     @property
     def is_distributed(self) -> bool:

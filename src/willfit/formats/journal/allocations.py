@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from typing import Any
 
 from willfit.formats.capture import EMPTY_CACHE, Packed, Piece, PrivateBlock, Stage, Tensor
@@ -39,7 +40,9 @@ class AllocationReader:
     def __init__(self, stage: Stage, places: PlaceReader) -> None:
         self._stage, self._places = stage, places
         self.live: dict[int, int] = {}  # the number of the row at each address, from 1
-        self._level = self.peak = 0  # in bytes, on all GPUs together
+        self._gpus: list[int] = []  # of each row
+        self._levels: dict[int, int] = defaultdict(int)  # in bytes, by GPU
+        self.peak = 0  # on any one of them
         self._ballast: int | None = None  # the row that the next allocations stand for, from 1
         self._tensors: dict[tuple[Any, ...], int] = {}
 
@@ -53,6 +56,7 @@ class AllocationReader:
         rows.site.append(self._places.site(site))
         rows.tensor.append(self._tensor((requested, *tensor)) if tensor else -1)
         rows.seen_as.append("")
+        self._gpus.append(stage.gpu)
         if self._ballast is not None:
             self._describe_ballast(self._ballast - 1)
         stage.events.append(len(rows.block))
@@ -60,9 +64,9 @@ class AllocationReader:
             stage.use.peak_reserved = reserved
         if address:
             self.live[address] = len(rows.block)
-            self._level += block
-            if self._level > self.peak:
-                self.peak = self._level
+            level = self._levels[stage.gpu] = self._levels[stage.gpu] + block
+            if level > self.peak:
+                self.peak = level
 
     def _describe_ballast(self, like: int) -> None:
         """It stands for so many tensors like one that was really kept."""
@@ -93,7 +97,7 @@ class AllocationReader:
         row = self.live.pop(record.address, 0)
         if row:
             self._stage.events.append(-row)
-            self._level -= self._stage.allocations.block[row - 1]
+            self._levels[self._gpus[row - 1]] -= self._stage.allocations.block[row - 1]
 
     @reads
     def _cache_emptied(self, record: CacheEmptied) -> None:

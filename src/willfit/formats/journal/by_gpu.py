@@ -36,14 +36,10 @@ class GpuLog:
             key=lambda each: sum(1 + communicator.peers for communicator in each),
         )
 
-    @property
-    def are_many(self) -> bool:
-        return len(self._peaks) > 1
-
     def stages(self) -> list[Stage]:
         """First that of the GPU where the process works; the others are marked as asides."""
         stage = self._stage
-        if not self.are_many:
+        if len(self._peaks) < 2:
             stage.use.communicators = self._communicators.get(stage.gpu, [])
             return [stage]
         self._turn(OnGpu(stage.gpu))

@@ -2,41 +2,11 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from willfit.errors import UsageError
-from willfit.sandbox.confinement import Confinement
-
 _KILL_SECONDS = 10.0
-
-
-def start(
-    command: Sequence[str],
-    environment: dict[str, str],
-    confinement: Confinement,
-    stdin: int | None = None,
-) -> subprocess.Popen[bytes]:
-    # A prompt would be hidden and wait forever, but piped input is the job's own.
-    if stdin is None and (sys.__stdin__ is None or os.isatty(0)):
-        stdin = subprocess.DEVNULL
-    try:
-        return confinement.start(
-            command,
-            environment,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise UsageError(
-            f"Cannot start {command[0]}: {error.strerror}. If it is a script, see its #! line."
-        ) from None
 
 
 def is_running(pid: int) -> bool:

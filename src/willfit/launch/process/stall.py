@@ -1,4 +1,4 @@
-"""Tells when ranks wait for each other where the rendezvous cannot see: in a store or Gloo."""
+"""Tells when all of a job's processes have done nothing but wait for a while."""
 
 import os
 import time
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_PATIENCE_SECONDS = 30.0
 _LOOK_SECONDS = 1.0
 # Waiting processes still poll. Work is more than this share of a core, or a download.
 _IDLE_SHARE = 0.03
@@ -14,8 +13,8 @@ _IDLE_BYTES = 1 << 20
 
 
 class Stall:
-    def __init__(self, living: Callable[[], Iterable[int]]) -> None:
-        self._living = living
+    def __init__(self, living: Callable[[], Iterable[int]], seconds: float) -> None:
+        self._living, self._seconds = living, seconds
         self._marks: dict[int, tuple[float, int]] = {}
         self._since = self._looked = time.monotonic()
 
@@ -26,12 +25,12 @@ class Stall:
         self._looked = now
         work = {pid: _work(pid) for pid in self._living()}
         if work.keys() != self._marks.keys() or any(
-            seconds - self._marks[pid][0] > _IDLE_SHARE * _PATIENCE_SECONDS
+            seconds - self._marks[pid][0] > _IDLE_SHARE * self._seconds
             or written - self._marks[pid][1] > _IDLE_BYTES
             for pid, (seconds, written) in work.items()
         ):
             self._marks, self._since = work, now
-        return now - self._since > _PATIENCE_SECONDS
+        return now - self._since >= self._seconds
 
 
 def _work(pid: int) -> tuple[float, int]:
