@@ -24,6 +24,7 @@ from willfit.fixes.settings.roles import Role, role_by_name
 from willfit.fixes.settings.text_files import TextFile
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.launch import Options, dry_run
+from willfit.protocol.records.setting_sources import DefaultKey, DefaultKeyword, ModuleLoaded
 from willfit.sandbox import Protection
 
 CONFIGS = {
@@ -226,6 +227,69 @@ def test_each_parsers_flags_are_found_and_changed(library, write):
     assert json.loads(subprocess.check_output(pasted, shell=True)) == values
 
 
+@pytest.mark.parametrize(
+    ("words", "changed"),
+    [
+        ("python t.py --batch_size=64 --name=a", "python t.py --batch_size=8 --name=a"),
+        ("python t.py --amp --batch_size 64", "python t.py --amp --batch_size 8"),
+        ("tool run --set data.batch_size=64", "tool run --set data.batch_size=8"),
+        ("python t.py c.yaml SOLVER.IMS_PER_BATCH 64", "python t.py c.yaml SOLVER.IMS_PER_BATCH 8"),
+        ("env BS=64 torchrun --rdzv-id 3 t.py", "env BS=8 torchrun --rdzv-id 3 t.py"),
+    ],
+)
+def test_words_that_no_parser_describes(words, changed):
+    (setting,) = find_settings(words.split(), [], uses_torch=False)
+    assert changed_command(words.split(), {setting: 8}) == changed.split()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# mine\nname: a\n",
+        "name: a\r\ntrain:\r\n    lr: 1\r\n",
+        '{"name": "a", "train": {}}',
+        '{\n\t"name": "a"\n}',
+    ],
+)
+def test_keys_that_a_config_lacks_are_added(text, tmp_path):
+    path = tmp_path / "c.yaml"
+    path.write_bytes(text.encode())
+    keys = [DefaultKey(str(path), ["train", name], 4) for name in ("batch_size", "accumulate")]
+    sources = SettingSources(configs=[str(path)], default_keys=keys)
+    absent = [each for each in find_settings(["job"], [sources], False) if each.is_absent]
+    (new,) = edited_files(dict(zip(absent, [2, 8], strict=True))).values()
+    load = json.loads if text.startswith("{") else yaml.safe_load
+    train = load(text).get("train", {}) | {"batch_size": 2, "accumulate": 8}
+    assert load(new) == {"name": "a", "train": train}
+
+
+@pytest.mark.parametrize(
+    ("call", "changed"),
+    [
+        ("Loop()", "Loop(batch_size=2)"),
+        ("Loop(('é'),)", "Loop(('é'),batch_size=2)"),
+        ("Loop(\n  lr=1,\n)", "Loop(\n  batch_size=2,\n  lr=1,\n)"),
+        ("model.fit(x, y)", "model.fit(x, y, batch_size=2)"),
+        ("Loop('a', size); Loop(**all); Loop(batch_size=size); model.fit(data)", None),
+    ],
+)
+def test_keywords_that_a_call_lacks_are_added(call, changed, write):
+    path = str(write(call))
+    sources = SettingSources(
+        modules=[ModuleLoaded("job", path), ModuleLoaded("keras", "/site-packages/keras/a.py")],
+        default_keywords=[DefaultKeyword(path, "Loop", 1, "batch_size", 8)],
+    )
+    absent = [each for each in find_settings(["job"], [sources], False) if each.is_absent]
+    assert list(edited_files(dict.fromkeys(absent, 2)).values()) == [changed] * bool(changed)
+
+
+def test_what_describes_saved_weights_is_no_setting(write):
+    path = write('{"n_layer": 12}', "gpt/config.json")
+    assert list(settings_in(path)) == ["n_layer"]
+    write("", "gpt/model.safetensors")
+    assert not settings_in(path)
+
+
 def test_what_names_are_taken_for():
     names = {
         Role.BATCH: "batch_size per_device_train_batch_size bs batch.size",
@@ -235,7 +299,7 @@ def test_what_names_are_taken_for():
         Role.OPTIMIZER: "optim optimizer.type",
         Role.INPUT_SIZE: "image_width max_seq_length imgsz block_size",
         Role.MODEL: "n_layer network_capacity lora_rank",
-        Role.TASK: "max_steps num_classes learning_rate",
+        Role.TASK: "max_steps num_classes learning_rate batch_size_warmup log_every_batch",
         Role.PLACE: "local_rank master_port checkpoint_dir hub_token",
         Role.OTHER: "push_to_hub new checkpoint",
     }

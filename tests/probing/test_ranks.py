@@ -9,7 +9,7 @@ from captures import MiB, capture_of, training
 from conftest import kinds
 
 from willfit.analysis import analyse
-from willfit.fixes.search.card_counts import command_for
+from willfit.fixes.trials.launchers import command_for
 from willfit.formats.capture import Dataset, Rank
 from willfit.launch.ranks.process_groups import ProcessGroup
 from willfit.sources.rank_tests import note_rank_tests

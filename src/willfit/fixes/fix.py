@@ -14,13 +14,7 @@ from willfit.fixes.first_check import first_check
 from willfit.fixes.plan_search import PlanSearch
 from willfit.fixes.remedies.host import host_memory
 from willfit.fixes.request import FixRequest
-from willfit.fixes.result import (
-    CardCount,
-    Fixes,
-    FixProgress,
-    Plan,
-)
-from willfit.fixes.search.card_counts import count_cards
+from willfit.fixes.result import Fixes, FixProgress, Plan
 from willfit.fixes.settings.changes import describe
 from willfit.fixes.trials.preloading import may_be_forked, modules_to_preload
 from willfit.fixes.trials.runner import Trials
@@ -103,7 +97,6 @@ class _Waiter:
 def _search(request: FixRequest, trials: Trials, waiter: _Waiter, has_spare_core: bool) -> Fixes:
     baseline, sources, unused = waiter.run(lambda: first_check(request, trials, has_spare_core))
     budget = Budget(request.budget, max(waiter.seconds, baseline.run.seconds))
-    counts: list[CardCount] = []
     search = None
     with suppress(CancelledError):
         if not baseline.problem:
@@ -113,14 +106,11 @@ def _search(request: FixRequest, trials: Trials, waiter: _Waiter, has_spare_core
             modules = modules_to_preload(request.command, sources) * may_be_forked(baseline)
             trials.allow_shortcuts(baseline, modules)
             search = PlanSearch(request, trials, baseline, sources)
-            if baseline.run.is_distributed:
-                waiter.run(lambda: counts.extend(count_cards(trials, baseline)))
             waiter.run(search.carry_out, search.plans_so_far)
     was_interrupted = trials.cancelled.is_set() and not waiter.is_out_of_budget
     fixes = search.conclude(was_interrupted) if search else Fixes(baseline.result)
     return replace(
         fixes,
-        card_counts=sorted(counts, key=lambda count: count.gpus),
         budget_seconds=round(budget.seconds(fixes.plans), 2),
         out_of_budget=waiter.is_out_of_budget and not fixes.complete,
         capture_unused=unused,

@@ -10,6 +10,7 @@ from willfit.fixes.remedies.saved import saved_plan
 from willfit.fixes.request import FixRequest
 from willfit.fixes.result import (
     NO_TIME,
+    CardCount,
     Fixes,
     LargestBatch,
     Part,
@@ -19,6 +20,7 @@ from willfit.fixes.result import (
     UntriedSetting,
 )
 from willfit.fixes.search.batches import largest_batch
+from willfit.fixes.search.card_counts import count_cards
 from willfit.fixes.search.fitting_changes import ChangeSearch
 from willfit.fixes.search.reasons import Reasons
 from willfit.fixes.search.survey import Measurement, Survey
@@ -26,6 +28,7 @@ from willfit.fixes.settings.discovery import find_settings
 from willfit.fixes.settings.roles import Role, is_quantity, role_of
 from willfit.fixes.settings.selection import choose
 from willfit.fixes.settings.setting import Changes, Setting
+from willfit.fixes.trials.launchers import may_use_more_cards
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.trial import Trial
 from willfit.fixes.trials.turns import in_parallel, together
@@ -48,7 +51,7 @@ class PlanSearch:
         uses_torch = any(s.framework and s.framework.name == "torch" for s in baseline.run.stages)
         found = find_settings(request.command, sources, uses_torch)
         self._settings, wanted, self._untried = choose(found, request.wishes, request.keep)
-        self._survey = Survey(trials, baseline, wanted)
+        self._survey = Survey(trials, baseline, self._settings, wanted)
         self._changes = ChangeSearch(trials, baseline, self._survey, self._add_plan)
         self._reasons = Reasons(baseline, self._survey, sources)
         self._offers = Offers(trials, baseline, request.remedies, request.save)
@@ -57,6 +60,7 @@ class PlanSearch:
         self._plans: list[tuple[Plan, Changes]] = []
         self._card_plans: list[Plan] = []
         self._batches: list[LargestBatch] = []
+        self._counts: list[CardCount] = []
         self._unfinished = self._parts()
 
     def _parts(self) -> list[Part]:
@@ -66,6 +70,7 @@ class PlanSearch:
             "settings": True,
             "changes": not baseline.has_room,
             "card": not baseline.has_room,
+            "card-counts": may_use_more_cards(baseline.run, self._request.command),
             "largest-batch": baseline.has_room or len(self._request.cards) > 1,
         }
         return [part for part, is_wanted in wanted.items() if is_wanted]
@@ -77,7 +82,7 @@ class PlanSearch:
         """The likeliest cures ask for their turns first."""
         is_too_large = "changes" in self._unfinished
         first = [lambda: self._changes.try_likeliest(self._settings)] * is_too_large
-        together([*first, self._find_remedies, self._search_settings])
+        together([*first, self._find_remedies, self._count_cards, self._search_settings])
         if not is_too_large:
             return
         plans = [plan for plan in self.plans_so_far() if plan.kind != "card"]
@@ -99,6 +104,11 @@ class PlanSearch:
     def _find_remedies(self) -> None:
         with self._trials.turn():
             self._do("remedies", self._offers.find_best)
+
+    def _count_cards(self) -> None:
+        with self._trials.turn():
+            counts = count_cards(self._trials, self._baseline)
+            self._do("card-counts", lambda: self._counts.extend(counts))
 
     def _search_settings(self) -> None:
         def try_each() -> None:
@@ -141,7 +151,10 @@ class PlanSearch:
 
     def conclude(self, was_interrupted: bool) -> Fixes:
         measured = dict(self._survey.in_order())
-        effects = [self._effect(each) for each in measured.values() if each.trials or each.is_idle]
+        tried = [each for each in measured.values() if each.trials or each.is_idle]
+        # A default that does nothing is no setting of the user's, and a cache has its own plan.
+        tried = [each for each in tried if not (each.setting.is_absent and each.is_idle)]
+        effects = [self._effect(each) for each in tried if role_of(each.setting) is not Role.CACHE]
         untried = self._untried + [
             UntriedSetting(
                 setting.name, setting.where, self._why_untried(setting, measured.get(setting))
@@ -158,6 +171,7 @@ class PlanSearch:
             ),
             untried=untried,
             plans=self.plans_so_far(),
+            card_counts=sorted(self._counts, key=lambda count: count.gpus),
             largest_batches=self._batches,
             applied=[] if was_interrupted else self._apply_best(),
             saved=self._save_plan(),

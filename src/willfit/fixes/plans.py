@@ -54,7 +54,7 @@ def best_first(plans: list[Plan]) -> list[Plan]:
 
 def _plan(trial: Trial, baseline: Trial, is_gentle: bool) -> Plan:
     roles = {role_of(setting) for setting in trial.changes}
-    splits = is_gentle and trains(baseline.run) and Role.ACCUMULATION in roles
+    splits = is_gentle and trains(baseline.run) and bool({Role.ACCUMULATION, Role.BATCH} & roles)
     kind: PlanKind = (
         "accumulation" if splits else "same-results" if is_gentle else "changes-training"
     )

@@ -7,7 +7,8 @@ from willfit.analysis.result import Result, Verdict
 from willfit.protocol.records.setting_sources import Value
 
 PlanKind = Literal["same-results", "accumulation", "remedies", "changes-training", "card"]
-Part = Literal["remedies", "settings", "changes", "card", "largest-batch"]  # of a search
+# Of a search.
+Part = Literal["remedies", "settings", "changes", "card", "card-counts", "largest-batch"]
 
 NO_TIME = "there was no time for it"
 

@@ -26,6 +26,7 @@ _PARTS = {
     "settings": "measuring the settings",
     "changes": "plans that change them",
     "card": "another card",
+    "card-counts": "the number of cards",
     "largest-batch": "the largest batch",
 }
 _MOST_PLANS, _MOST_NAMES = 5, 12

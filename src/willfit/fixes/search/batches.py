@@ -16,7 +16,7 @@ def largest_batch(trials: Trials, baseline: Trial, batch: Setting, card: CardSpe
     def changes_at(value: float) -> Changes:
         return {} if value == batch.value else {batch: int(value)}
 
-    dial = Dial(batch, range(1, _most_for_host(baseline, int(batch.value or 1)) + 1), changes_at)
+    dial = Dial(batch, range(1, _most_for_host(baseline, int(batch.amount)) + 1), changes_at)
     found = Search(trials, dial, card, exact=True).largest()
     count = sum(set(changes) == {batch} and on == card for changes, on in trials.runs)
     if found is None or found.trial.result.verdict != "fits":

@@ -1,57 +1,18 @@
 """How many of these cards the job needs: it is checked again with twice or half as many."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from willfit.analysis import analyse_need
 from willfit.analysis.remarks.ranks import gpus_in_use
 from willfit.fixes.result import CardCount
+from willfit.fixes.trials.launchers import ON_MACHINE, command_for
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.trial import CancelledError, Trial
 from willfit.formats.capture import Capture
 from willfit.launch import dry_run
 
-_ON_MACHINE = 8
 _MOST_GPUS = 4096
-# By the launcher's name: its option for the ranks, whether those are of one machine or of all, and
-# its option for the machines.
-_LAUNCHERS = {
-    r"torchrun|torch\.distributed\.(run|launch)": ("--nproc-per-node", True, "--nnodes"),
-    r"accelerate(\.commands\.\w+|-launch)?": ("--num_processes", False, "--num_machines"),
-    r"deepspeed": ("--num_gpus", True, ""),
-}
-
-
-def command_for(command: list[str], gpus: int) -> list[str] | None:
-    """With its launcher set to so many ranks. None if it cannot start that many."""
-    machines, is_spread = -(-gpus // _ON_MACHINE), gpus > _ON_MACHINE
-    for index, word in enumerate(command):
-        for name, (ranks, counts_each, machines_option) in _LAUNCHERS.items():
-            if not re.fullmatch(name, word.rpartition("/")[2]):
-                continue
-            if is_spread and (gpus % _ON_MACHINE or not machines_option):
-                return None
-            start = index + 1 + (command[index + 1 : index + 2] == ["launch"])
-            ours = [f"{ranks}={gpus // machines if counts_each else gpus}"]
-            rest = _without(command[start:], ranks)
-            if machines_option and (is_spread or _without(rest, machines_option) != rest):
-                ours.append(f"{machines_option}={machines}")
-                rest = _without(rest, machines_option)
-            rest = [each for each in rest if each != "--standalone" or not is_spread]
-            return [*command[:start], *ours, *rest]
-    return None if is_spread else command  # it may count the cards itself
-
-
-def _without(words: list[str], option: str) -> list[str]:
-    """Its first use, if that comes before the script, whose options may have the same names."""
-    for index, word in enumerate(words):
-        name, has_value, _ = word.partition("=")
-        if name.replace("_", "-") == option.replace("_", "-"):
-            return words[:index] + words[index + (1 if has_value else 2) :]
-        if word.endswith(".py") or word in ("-m", "--module"):
-            break
-    return words
 
 
 def count_cards(trials: Trials, baseline: Trial) -> Iterator[CardCount]:
@@ -82,7 +43,7 @@ def count_cards(trials: Trials, baseline: Trial) -> Iterator[CardCount]:
 
 def _doubled(gpus: int) -> int:
     """Past one machine, in whole ones."""
-    return 2 * gpus if 2 * gpus <= _ON_MACHINE else 1 << gpus.bit_length()
+    return 2 * gpus if 2 * gpus <= ON_MACHINE else 1 << gpus.bit_length()
 
 
 def _count(gpus: int, command: list[str], trial: Trial) -> CardCount:

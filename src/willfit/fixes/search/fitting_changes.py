@@ -6,9 +6,18 @@ from functools import partial
 from itertools import islice
 
 from willfit.fixes.search.largest_value import Dial, Search
+from willfit.fixes.search.passes import passes_against
 from willfit.fixes.search.survey import Measurement, Survey
-from willfit.fixes.settings.roles import Role, is_about_memory, is_quantity, may_plan, role_of
-from willfit.fixes.settings.setting import Changes, InImages, Setting, amount_of, leaf_of
+from willfit.fixes.settings.roles import (
+    Role,
+    is_about_memory,
+    is_negated,
+    is_quantity,
+    may_be_piece,
+    may_plan,
+    role_of,
+)
+from willfit.fixes.settings.setting import Changes, InImages, Setting, amount_of, other_side
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.shortcuts import NOTABLE
 from willfit.fixes.trials.trial import Trial, trains
@@ -20,6 +29,7 @@ _KEEP_RESULTS = (Role.ALLOCATOR, Role.ECONOMY, Role.EVALUATION_BATCH)
 _LARGEST_STRIDE = {Role.INPUT_SIZE: 32, Role.MODEL: 64}
 _MOST_STEPS_ON_DIAL = 16
 _LARGEST_TOTAL = 1 << 20
+_PASSES_TOLERANCE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +41,18 @@ class Lever:
     is_dial: bool
     accumulation: Setting | None = None  # raised to match
     needs: Changes = field(default_factory=dict)
+    other_side: Setting | None = None  # lowered in proportion
 
     def changes_at(self, value: Value) -> Changes:
-        if type(self.setting.value) is int and self.is_dial:
+        if type(self.setting.value) is not float and self.is_dial:
             value = int(value)
         changes = {self.setting: value}
         if self.accumulation:
             changes[self.accumulation] = _total(self.setting, self.accumulation) // int(value)
+        if self.other_side:
+            wanted = self.other_side.amount * amount_of(value) / self.setting.amount
+            sides = [*_values_below(self.other_side), int(self.other_side.amount)]
+            changes[self.other_side] = min(sides, key=lambda side: abs(amount_of(side) - wanted))
         changes = {setting: new for setting, new in changes.items() if new != setting.value}
         return self.needs | changes
 
@@ -47,7 +62,7 @@ class Lever:
 
 
 def _total(batch: Setting, accumulation: Setting) -> int:
-    return int(batch.value or 1) * int(accumulation.value or 1)
+    return int(batch.amount) * int(accumulation.value or 1)
 
 
 class ChangeSearch:
@@ -60,29 +75,42 @@ class ChangeSearch:
 
     def try_likeliest(self, settings: list[Setting]) -> None:
         """Until one fits, without waiting for the survey: the batch, then the least harmful."""
+        likely = self._survey.likely_first(settings)
         with self._trials.turn():
-            if self._try_batch(settings):
+            if self._try_batch(likely):
                 return
-            likely = self._survey.likely_first(settings)
             for setting in sorted((s for s in likely if is_about_memory(role_of(s))), key=rank):
-                if role_of(setting) not in (Role.BATCH, Role.ACCUMULATION):
-                    measurement = self._survey.measure(setting)
-                    levers = self._levers_for(measurement) if self._helps(setting) else []
-                    if any(self._try_alone(lever) for lever in levers if lever.values):
-                        return
+                measurement = self._survey.measure(setting)
+                if setting.is_side and (side := other_side(setting, settings)):
+                    self._survey.measure(side)
+                levers = self._levers_for(measurement) if self._helps(setting) else []
+                if any(self._try_alone(lever) for lever in levers if lever.values):
+                    return
 
     def _try_batch(self, settings: list[Setting]) -> bool:
         batches = [each for each in settings if role_of(each) is Role.BATCH and is_quantity(each)]
         batches = [each for each in batches if not self._survey.wanted.get(each)]
-        if not batches or self._baseline.result.floor_bytes >= self._baseline.room:
+        if self._baseline.result.floor_bytes >= self._baseline.room:
             return False
-        accumulations = [each for each in settings if _is_accumulation(each)][:1]
-        lever = self._batch_lever(max(batches, key=self._survey.likelihood), accumulations)
-        if not lever.values:
+        likely = [each for each in settings if each.amount > 1]
+        for piece in [each for each in likely if each in batches and may_be_piece(each, batches)]:
+            self._survey.measure(piece)
+            if self._splits(piece) and self._try_alone(self._batch_lever(piece, [])):
+                return True
+        batch = next((each for each in likely if each in batches and not each.stands_for), None)
+        if batch is None or self._is_idle(batch):
             return False
-        for setting in accumulations:
-            self._survey.measure(setting)
-        return accumulations == self._accumulations()[:1] and self._try_alone(lever)
+        for setting in settings:
+            if _is_accumulation(setting) and trains(self._baseline.run):
+                self._survey.measure(setting)
+                if self._helps(setting):  # it splits the batch, and comes next
+                    return False
+                if self._accumulations():
+                    break
+        return self._try_alone(self._batch_lever(batch, self._accumulations()))
+
+    def _is_idle(self, setting: Setting) -> bool:
+        return setting in self._survey.measurements and self._survey.measurements[setting].is_idle
 
     def try_each(self, most_harmful: int) -> None:
         """All that keep the results or were asked for, and the first few of the others that fit."""
@@ -93,9 +121,13 @@ class ChangeSearch:
 
         def try_harmful() -> None:
             others = [lever for lever in helpful if lever not in sure][:_MOST_SEARCHED]
-            list(islice(filter(self._try_alone, others), most_harmful))
+            list(islice(filter(self._try_alone, filter(self._is_needed, others)), most_harmful))
 
         together([*(partial(self._try_alone, lever) for lever in sure), try_harmful])
+
+    def _is_needed(self, lever: Lever) -> bool:
+        """Where a fresh cache is enough, the sizes that the old one hid need no change."""
+        return all(trial.changes != lever.needs for trial in self._fitting)
 
     def combine(self) -> None:
         """Where no single change is enough, or none that keeps the results."""
@@ -117,10 +149,26 @@ class ChangeSearch:
             role = role_of(setting)
             if role in (Role.BATCH, Role.ACCUMULATION) and trains(self._baseline.run):
                 is_splitter = role is Role.ACCUMULATION and self._helps(setting)
-                total *= 1 if is_splitter else amount_of(value) / amount_of(setting.value or 1)
+                is_piece = self._splits(setting) and setting.amount % amount_of(value) == 0
+                total *= 1 if is_splitter or is_piece else amount_of(value) / (setting.amount or 1)
             elif role not in (*_KEEP_RESULTS, Role.BATCH):
                 return False
         return abs(total - 1) < 1e-9
+
+    def _splits(self, batch: Setting) -> bool:
+        """The program answers a smaller one with more of them in each update."""
+        measurement = self._survey.measurements.get(batch)
+        if role_of(batch) is not Role.BATCH or not measurement or not measurement.trials:
+            return False
+        value, trial = next(iter(measurement.trials.items()))
+        passes = passes_against(trial, self._baseline) or 1
+        share = amount_of(value) / batch.amount
+        return share <= 0.5 and abs(passes * share - 1) < _PASSES_TOLERANCE
+
+    def _adds_up(self, accumulation: Measurement) -> bool:
+        """Rather than being ignored, as when the program never asks its library to."""
+        ratios = [passes_against(trial, self._baseline) for trial in accumulation.trials.values()]
+        return any(ratio is None or abs(ratio - 1) > _PASSES_TOLERANCE for ratio in ratios)
 
     def _helps(self, setting: Setting) -> bool:
         measurement = self._survey.measurements.get(setting)
@@ -138,13 +186,13 @@ class ChangeSearch:
         setting, tried = measurement.setting, measurement.trials.items()
         if not is_quantity(setting) or role_of(setting) is Role.ACCUMULATION:
             return False
-        larger = [trial for value, trial in tried if amount_of(value) > amount_of(setting.value)]
+        larger = [trial for value, trial in tried if amount_of(value) > setting.amount]
         return any(trial.high > self._survey.before(trial).high for trial in larger)
 
     def _accumulations(self) -> list[Setting]:
         """Those that add batches up. One that saves memory by itself splits them instead."""
-        measured = self._survey.in_order()
-        return [s for s, m in measured if _is_accumulation(s) and m.trials and not self._helps(s)]
+        measured = [(s, m) for s, m in self._survey.in_order() if _is_accumulation(s)]
+        return [s for s, m in measured if self._adds_up(m) and not self._helps(s)]
 
     def _levers(self) -> list[Lever]:
         """With those whose names say that they may help once the present peak is gone."""
@@ -161,11 +209,9 @@ class ChangeSearch:
     def _levers_for(self, measurement: Measurement) -> list[Lever]:
         setting, lighter = measurement.setting, self._lighter(measurement)
         if not is_quantity(setting) or self._survey.wanted.get(setting):
-            turned_on = [
-                value for value in measurement.trials if value and not _is_negated(setting)
-            ]
+            turned_on = [value for value in measurement.trials if value and not is_negated(setting)]
             return [Lever(setting, lighter or turned_on[:1], False, needs=measurement.needs)]
-        value = setting.value
+        value = setting.stands_for or setting.value
         assert isinstance(value, int | float)
         if lighter and amount_of(lighter[0]) > value:  # as accumulation that splits a batch does
             return [Lever(setting, [value * factor for factor in (16, 8, 4, 2)], False)]
@@ -173,12 +219,18 @@ class ChangeSearch:
             return []
         if role_of(setting) is Role.BATCH:
             return [self._batch_lever(setting, self._accumulations())]
-        return [Lever(setting, _values_below(setting), True, needs=measurement.needs)]
+        free = [each for each, _ in self._survey.in_order() if not self._survey.wanted.get(each)]
+        side = other_side(setting, free) if setting.is_side else None
+        if side and side.key < setting.key and self._helps(side):  # one lever moves both
+            return []
+        return [Lever(setting, _values_below(setting), True, None, measurement.needs, side)]
 
     def _batch_lever(self, batch: Setting, accumulations: list[Setting]) -> Lever:
-        below = range(1, int(batch.value or 1))
+        below = range(1, int(batch.amount))
+        if self._splits(batch):
+            return Lever(batch, [n for n in below[:_LARGEST_TOTAL] if batch.amount % n == 0], True)
         if not accumulations or not trains(self._baseline.run):
-            return Lever(batch, below, True)
+            return Lever(batch, _values_below(batch), True)
         total = _total(batch, accumulations[0])
         divisors = [size for size in below[:_LARGEST_TOTAL] if total % size == 0]
         return Lever(batch, divisors, True, accumulations[0])
@@ -257,15 +309,14 @@ def _is_accumulation(setting: Setting) -> bool:
     return role_of(setting) is Role.ACCUMULATION and is_count and "eval" not in setting.key
 
 
-def _is_negated(setting: Setting) -> bool:
-    return leaf_of(setting.key).startswith(("no_", "disable_"))
-
-
 def _values_below(setting: Setting) -> Sequence[Value]:
     """Sizes keep the roundness that they have, which models often rely on."""
-    value = setting.value
+    value = setting.stands_for or setting.value
     if not isinstance(value, int):
         return [float(value or 0) * step / 8 for step in range(1, 8)]
+    if role_of(setting) in (Role.BATCH, Role.EVALUATION_BATCH):  # as people choose them
+        rounded = {lead << shift for lead in range(1, 8) for shift in range(value.bit_length())}
+        return sorted(size for size in rounded if size < value)
     stride = min(value & -value, _LARGEST_STRIDE.get(role_of(setting), 1))
     stride = 16 if isinstance(setting.home, InImages) else stride
     while stride > 1 and value // stride < _MOST_STEPS_ON_DIAL // 2:

@@ -7,10 +7,11 @@ from collections import Counter
 from functools import cached_property
 
 from willfit.fixes.search.survey import Measurement, Survey
+from willfit.fixes.settings.caches import found_caches
 from willfit.fixes.settings.constants import name_of, parse_python
 from willfit.fixes.settings.discovery import own_sources
 from willfit.fixes.settings.roles import Role, role_of
-from willfit.fixes.settings.setting import InCaches, InFile, InImages, OnCommand, Setting, leaf_of
+from willfit.fixes.settings.setting import InCaches, InFile, InImages, Setting, leaf_of
 from willfit.fixes.settings.text_files import TextFile, read_text_file
 from willfit.fixes.trials.shortcuts import NOTABLE
 from willfit.fixes.trials.trial import Trial
@@ -32,12 +33,10 @@ class Reasons:
 
     def look_behind_caches(self) -> None:
         """A size that does nothing may do something once files made earlier are out of sight."""
-        found = sorted({os.path.realpath(path) for each in self._processes for path in each.caches})
-        stems = [path for path in found if not any(path.startswith(f"{p}/") for p in found)]
-        stems = [path for path in stems if not f"{os.getcwd()}/".startswith(f"{path}/")]
+        stems = found_caches(self._baseline.result.command, self._processes)
         idle = [
             each
-            for each in self._survey.measurements.values()
+            for _, each in self._survey.in_order()
             if each.is_idle and role_of(each.setting) is Role.INPUT_SIZE and each.trials
         ]
         names = ", ".join(TextFile(path, "").name for path in stems[:3])
@@ -46,12 +45,16 @@ class Reasons:
             return
 
         def retry(measurement: Measurement) -> None:
-            value = next(iter(measurement.trials))
-            trial = self._survey.run({caches: False, measurement.setting: value})
+            value, hidden = next(iter(measurement.trials.items()))
             afresh = self._survey.run({caches: False})
+            if afresh.problem:  # they are inputs
+                return
+            trial = self._survey.run({caches: False, **hidden.changes})
             moved = abs(trial.allocated - afresh.allocated) > NOTABLE * afresh.allocated
-            if moved and not trial.problem and not afresh.problem:
+            if moved and not trial.problem:
                 measurement.needs, measurement.trials = {caches: False}, {value: trial}
+                if self._survey.differs(afresh):  # they were made with other settings
+                    self._survey.measurements[caches] = Measurement(caches, {False: afresh})
 
         in_parallel(retry, [each for each in idle if not self._cause(each.setting)])
 
@@ -72,7 +75,7 @@ class Reasons:
 
     def _cause(self, setting: Setting) -> str:
         peak = self._baseline.result.peak
-        if not isinstance(setting.home, InFile | OnCommand | InImages) or not peak:
+        if role_of(setting) is Role.ALLOCATOR or not peak:
             return ""
         if peak.stage not in setting.stages and self._is_read_by_other_stage(setting):
             return f"used in another stage: the peak is in {peak.stage}"
@@ -102,7 +105,7 @@ class Reasons:
         return not re.search(r"\w=[(\[]?$", before[-3:])
 
     def _rival(self, setting: Setting) -> Setting | None:
-        for other in self._survey.measurements.values():
+        for _, other in self._survey.in_order():
             is_namesake = leaf_of(other.setting.key) == leaf_of(setting.key)
             is_elsewhere = other.setting.where.partition(":")[0] != setting.where.partition(":")[0]
             if is_namesake and is_elsewhere and other.trials and not other.is_idle:

@@ -5,8 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from willfit.fixes.settings.changes import can_take
-from willfit.fixes.settings.roles import Role, is_about_memory, is_quantity, role_of, values_to_try
-from willfit.fixes.settings.setting import Changes, InFile, OnCommand, Setting, leaf_of
+from willfit.fixes.settings.roles import (
+    Role,
+    is_about_memory,
+    is_quantity,
+    role_of,
+    saves_already,
+    values_to_try,
+)
+from willfit.fixes.settings.setting import Changes, Setting, amount_of, leaf_of, other_side
 from willfit.fixes.trials.runner import Trials
 from willfit.fixes.trials.shortcuts import NOTABLE
 from willfit.fixes.trials.trial import Trial
@@ -29,11 +36,16 @@ class Measurement:
 
 class Survey:
     def __init__(
-        self, trials: Trials, baseline: Trial, wanted: Mapping[Setting, list[Value]]
+        self,
+        trials: Trials,
+        baseline: Trial,
+        settings: list[Setting],
+        wanted: Mapping[Setting, list[Value]],
     ) -> None:
         self._trials, self._baseline, self.wanted = trials, baseline, wanted
         self.measurements: dict[Setting, Measurement] = {}
         self.passed_over: dict[Setting, str] = {}  # with the reason
+        self._sides = [each for each in settings if each.is_side]
         self._dimensions = {
             size
             for tensor in (baseline.result.peak.largest if baseline.result.peak else ())
@@ -73,6 +85,9 @@ class Survey:
         """A file's setting waits for the flag of its name, whose default it often is."""
         for setting in filter(self._is_allocator_without_hope, settings):
             self.passed_over[setting] = "the gaps between tensors are less than what is lacking"
+        for setting in [each for each in settings if saves_already(each)]:
+            if setting not in self.wanted:
+                self.passed_over[setting] = "it saves memory as it is"
         return self._likely([each for each in settings if not _flag_for(each, settings)])
 
     def measure_likely(self, settings: list[Setting]) -> None:
@@ -125,8 +140,10 @@ class Survey:
     def measure(self, setting: Setting) -> Measurement:
         if setting in self.measurements and self.measurements[setting].trials:
             return self.measurements[setting]
+        if setting in self._sides and self._are_both_sides_idle(setting):
+            return self.measurements[setting]
         measurement = Measurement(setting)
-        for value in self.values_for(setting):
+        for value in [*self._lower_so_far(setting), *self.values_for(setting)]:
             trial = self.run({setting: value})
             measurement.problem = trial.problem and f"with {value}, {trial.problem}"
             if not trial.problem:
@@ -137,6 +154,24 @@ class Survey:
         measurement.is_idle = bool(tried) and not any(map(self.differs, tried))
         self.measurements[setting] = measurement
         return measurement
+
+    def _lower_so_far(self, setting: Setting) -> list[Value]:
+        """A value that the search has tried does as well as a new trial."""
+        if not is_quantity(setting) or self.wanted.get(setting):
+            return []
+        alone = self._trials.on_card(self._baseline.run.card, lambda c: set(c) == {setting})
+        values = [trial.changes[setting] for trial in alone if not trial.problem]
+        return [value for value in values if 2 * amount_of(value) <= setting.amount][:1]
+
+    def _are_both_sides_idle(self, setting: Setting) -> bool:
+        """One trial then does for the width and the height."""
+        side = other_side(setting, self._sides)
+        if not side or not all(map(self.values_for, pair := [setting, side])):
+            return False
+        if any(map(self.wanted.get, pair)) or not self._is_idle(trial := self._run_group(pair)):
+            return False
+        self.measurements.update({s: Measurement(s, {trial.changes[s]: trial}, True) for s in pair})
+        return True
 
     def _measure_group(self, group: list[Setting], depth: int = 0) -> None:
         if len(group) == 1:
@@ -196,7 +231,7 @@ def _is_same_peak(one: Trial, other: Trial) -> bool:
 
 
 def _flag_for(setting: Setting, settings: list[Setting]) -> Setting | None:
-    if not isinstance(setting.home, InFile):
+    if not setting.file:
         return None
-    flags = (each for each in settings if isinstance(each.home, OnCommand))
+    flags = (each for each in settings if each.is_on_command)
     return next((flag for flag in flags if leaf_of(flag.key) == leaf_of(setting.key)), None)

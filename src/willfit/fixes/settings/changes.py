@@ -1,7 +1,6 @@
 """Turns changed settings into a command, edited files and words."""
 
-from collections import defaultdict
-
+from willfit.fixes.settings.configs import with_new_key
 from willfit.fixes.settings.literals import spell_like
 from willfit.fixes.settings.setting import (
     Changes,
@@ -9,6 +8,9 @@ from willfit.fixes.settings.setting import (
     InEnvironment,
     InFile,
     InImages,
+    InWord,
+    NewKey,
+    NewKeyword,
     OnCommand,
     Setting,
 )
@@ -25,6 +27,10 @@ def changed_command(command: list[str], changes: Changes) -> list[str]:
     for setting, value in changes.items():
         if isinstance(setting.home, OnCommand):
             _set_flag(slots, command, setting.home, value)
+        elif isinstance(setting.home, InWord):
+            word, start = command[setting.home.index], setting.home.start
+            text = value if isinstance(value, str) else spell_like(word[start:], value)
+            slots[setting.home.index][0] = word[:start] + text
         elif isinstance(setting.home, InEnvironment):
             variables.append(f"{setting.home.variable}={value}")
     return ["env"] * bool(variables) + variables + [word for slot in slots for word in slot]
@@ -85,16 +91,21 @@ def can_take(setting: Setting, value: Value) -> bool:
 
 
 def edited_files(changes: Changes) -> dict[TextFile, str]:
-    edits: dict[TextFile, dict[tuple[int, int], Value]] = defaultdict(dict)
-    for setting, value in changes.items():
-        if isinstance(setting.home, InFile):
-            edits[setting.home.file].update(dict.fromkeys(setting.home.spans, value))
-    texts = {file: file.text for file in edits}
-    for file, values in edits.items():
-        for (start, end), value in sorted(values.items(), reverse=True):
-            text = texts[file]
-            texts[file] = text[:start] + spell_like(text[start:end], value) + text[end:]
+    homes = [(each.home, value) for each, value in changes.items() if isinstance(each.home, InFile)]
+    texts = {home.file: home.file.text for home, _ in homes}
+    edits = {(span, _new_text(h, span, value), h.file) for h, value in homes for span in h.spans}
+    for (start, end), new, file in sorted(edits, key=lambda edit: edit[:2], reverse=True):
+        texts[file] = texts[file][:start] + new + texts[file][end:]
+    for home, value in homes:
+        if isinstance(home, NewKey):
+            texts[home.file] = with_new_key(texts[home.file], home.keys, value)
     return texts
+
+
+def _new_text(home: InFile, span: tuple[int, int], value: Value) -> str:
+    if isinstance(home, NewKeyword):
+        return f"{home.before}{value!r}{home.after}"
+    return spell_like(home.file.text[slice(*span)], value)
 
 
 def variation_for(changes: Changes) -> Variation:
@@ -116,8 +127,10 @@ def describe(setting: Setting, value: Value) -> str:
         width, height = shrunk(home.width, home.height, int(value))
         return f"resize the images from {home.width}x{home.height} to {width}x{height}"
     if isinstance(home, InCaches):
-        return f"move {setting.where} away, so that it is made anew"
+        return f"move {setting.where} away, so that the sizes that you have set take effect"
     if isinstance(home, InEnvironment):
         return f"{home.variable}={value}"
     place = f" in {setting.where}" if isinstance(home, InFile) else ""
+    if setting.is_absent:
+        return f"{setting.name} from its default of {setting.value} to {value}{place}"
     return f"{setting.name} from {setting.value} to {value}{place}"

@@ -1,13 +1,15 @@
 """Finds each value's place in a YAML, JSON, TOML, `key = value` or shell file."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
 
 from willfit.fixes.settings.literals import FileEntry
 from willfit.fixes.settings.text_files import TextFile, lines_of
+from willfit.protocol.records.setting_sources import Value
 
 _STRING = r""""(?:[^"\\\r\n]|\\.)*"|'[^'\r\n]*'"""
 _JSON_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|(//[^\r\n]*|/\*.*?\*/)', re.S)
@@ -70,6 +72,36 @@ def _walk(node: Any, name: str, text: str, seen: set[int]) -> Iterator[FileEntry
         raw, end = f"{node.style or ''}{node.value}{node.style or ''}", node.end_mark.index
         if text[end - len(raw) : end] == raw and not node.tag.endswith(":null"):
             yield FileEntry(name, end - len(raw), end)
+
+
+def with_new_key(text: str, keys: Sequence[str], value: Value) -> str:
+    """Of YAML or JSON. It is the same text if the key is there, or has no sure place."""
+    try:
+        node = yaml.compose(_NOT_FOR_YAML.sub(" ", text), yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return text
+    while isinstance(node, yaml.MappingNode) and keys:
+        inner = {key.value: each for key, each in node.value if isinstance(key, yaml.ScalarNode)}
+        if keys[0] not in inner:
+            return _with_first_entry(text, node, keys, value)
+        node, keys = inner[keys[0]], keys[1:]
+    return text
+
+
+def _with_first_entry(text: str, mapping: Any, keys: Sequence[str], value: Value) -> str:
+    at = mapping.value[0][0].start_mark.index if mapping.value else mapping.end_mark.index - 1
+    indent = text[text.rfind("\n", 0, at) + 1 : at]
+    next_line = ("\r\n" if "\r\n" in text else "\n") + indent
+    if mapping.flow_style:
+        nested: object = value
+        for key in reversed(keys):
+            nested = {key: nested}
+        ending = f",{next_line if indent.isspace() else ' '}" if mapping.value else ""
+        return text[:at] + json.dumps(nested)[1:-1] + ending + text[at:]
+    if indent.strip() or not all(key.isidentifier() for key in keys):
+        return text
+    lines = [f"{'  ' * depth}{key}:" for depth, key in enumerate(keys)]
+    return f"{text[:at]}{next_line.join(lines)} {json.dumps(value)}{next_line}{text[at:]}"
 
 
 def _are_one_number(items: list[str]) -> bool:

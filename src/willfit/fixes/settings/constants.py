@@ -3,13 +3,15 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from willfit.fixes.settings.literals import FileEntry
 from willfit.fixes.settings.text_files import TextFile, lines_of
 
 _DEFINES_FLAG = re.compile(r"add_argument|add|option|DEFINE_\w+")
+_LOOKS_UP = ("get", "getenv", "getattr", "pop", "setdefault")  # a name, and then its default
 _SIMPLE = re.compile(r"""[\w.+-]+|'[^'\\\n]*'|"[^"\\\n]*\"""")
 _MOST_ALIKE = 4
 # Calls that are usually given a setting by its place: the place, its name, and how it is written.
@@ -38,20 +40,26 @@ def _readable(text: str) -> str:
     return re.sub("[\ud800-\udfff]", "_", text)  # the bytes of another encoding
 
 
-def constant_entries(file: TextFile) -> Iterator[FileEntry]:
+def index_in(file: TextFile, line: int, column: int) -> int:
+    """Of a node's place, whose column counts bytes."""
+    lines, starts = _lines_and_starts(file)
+    return starts[line - 1] + len(lines[line - 1].encode()[:column].decode())
+
+
+@lru_cache(maxsize=1)
+def _lines_and_starts(file: TextFile) -> tuple[list[str], list[int]]:
     lines = lines_of(_readable(file.text))
-    starts = [0, *accumulate(map(len, lines))]
+    return lines, [0, *accumulate(map(len, lines))]
 
-    def index(line: int, column: int) -> int:
-        return starts[line - 1] + len(lines[line - 1].encode()[:column].decode())
 
+def constant_entries(file: TextFile) -> Iterator[FileEntry]:
     pending: list[tuple[ast.AST, bool]] = [(parse_python(file), False)]
     while pending:
         node, is_inside = pending.pop()
         for name, value, is_default, is_local in _named_values(node, is_inside):
             for part in _constants_in(value):
-                start = index(part.lineno, part.col_offset)
-                end = index(part.end_lineno or 0, part.end_col_offset or 0)
+                start = index_in(file, part.lineno, part.col_offset)
+                end = index_in(file, part.end_lineno or 0, part.end_col_offset or 0)
                 if _SIMPLE.fullmatch(file.text[start:end]):
                     yield FileEntry(name, start, end, is_default, is_local)
         is_inside |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.For | ast.While)
@@ -90,6 +98,10 @@ def _in_call(call: ast.Call) -> Iterator[NamedValue]:
         yield flags[0][2:].replace("-", "_"), _default_in(call), True, False
     elif name_of(call.func).startswith("DEFINE_") and words and len(call.args) > 1:
         yield str(words[0]), call.args[1], True, False
+    elif name_of(call.func) in _LOOKS_UP and len(call.args) > 1:
+        key, default = call.args[-2:]
+        if isinstance(key, ast.Constant) and isinstance(key.value, str):
+            yield key.value, default, True, True
     else:
         yield from ((word.arg, word.value, False, True) for word in call.keywords if word.arg)
         yield from _by_place(call)
@@ -114,8 +126,10 @@ def name_of(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else str(getattr(node, "attr", ""))
 
 
-def _constants_in(value: ast.expr) -> list[ast.Constant]:
+def _constants_in(value: ast.expr) -> Sequence[ast.expr]:
     """Itself; or, in a pair of equal numbers such as an image's sides, both."""
+    if isinstance(value, ast.UnaryOp) and ast.unparse(value) == "-1":  # for "not set"
+        return [value]
     parts = value.elts if isinstance(value, ast.Tuple | ast.List) else [value]
     constants = [part for part in parts if isinstance(part, ast.Constant)]
     kinds = (bool, int, float, str) if parts == [value] else (int,)

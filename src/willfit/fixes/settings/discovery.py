@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from willfit.fixes.settings.absent import absent_settings
+from willfit.fixes.settings.caches import found_caches, is_made_earlier
+from willfit.fixes.settings.command_words import settings_in_words
 from willfit.fixes.settings.configs import config_entries
 from willfit.fixes.settings.constants import constant_entries
 from willfit.fixes.settings.literals import FileEntry, parse_literal
-from willfit.fixes.settings.roles import EXPANDABLE, is_about_memory, role_by_name
+from willfit.fixes.settings.roles import EXPANDABLE, amount_if_unset, is_about_memory, role_by_name
 from willfit.fixes.settings.setting import (
     InEnvironment,
     InFile,
@@ -18,6 +21,7 @@ from willfit.fixes.settings.setting import (
     Setting,
     key_of,
     leaf_of,
+    other_side,
 )
 from willfit.fixes.settings.text_files import TextFile, read_text_file
 from willfit.formats.journal.setting_sources import SettingSources
@@ -31,21 +35,28 @@ _ALLOCATOR_VARIABLES = "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"
 def find_settings(
     command: list[str], processes: list[SettingSources], uses_torch: bool
 ) -> list[Setting]:
-    flags = _flags(command, processes)
+    flags, caches = _flags(command, processes), found_caches(command, processes)
+    everywhere = frozenset(process.stage for process in processes)
+    words = [replace(each, stages=everywhere) for each in settings_in_words(command, flags)]
     readers: dict[str, set[str]] = defaultdict(set)
     for process in processes:
         for path in (*process.configs, *own_sources(process)):
             readers[os.path.realpath(path)].add(process.stage)
     for word in command[:3]:
         if word.endswith((".sh", ".bash", ".slurm", ".sbatch")):
-            readers[os.path.realpath(word)].update(process.stage for process in processes)
+            readers[os.path.realpath(word)].update(everywhere)
     in_files = [
         replace(setting, stages=frozenset(stages))
         for path, stages in readers.items()
-        if (file := read_text_file(path))
-        for setting in _in_file(file, flags)
+        if not is_made_earlier(path, caches) and (file := read_text_file(path))
+        for setting in (*_in_file(file, flags), *absent_settings(file, processes))
     ]
-    return [*flags, *in_files, *_images(processes), *(_allocator(command) if uses_torch else ())]
+    named = [*flags, *words, *in_files]
+    named = [
+        replace(s, stands_for=amount_if_unset(s, named), is_side=bool(other_side(s, named)))
+        for s in named
+    ]
+    return [*named, *_images(processes), *(_allocator(command) if uses_torch else ())]
 
 
 def own_sources(process: SettingSources) -> list[str]:

@@ -6,7 +6,7 @@ A name only orders the trials and words the plans. Whether a setting matters is 
 import re
 from enum import Enum
 
-from willfit.fixes.settings.setting import InEnvironment, InImages, Setting, leaf_of
+from willfit.fixes.settings.setting import InCaches, InEnvironment, InImages, Setting, leaf_of
 from willfit.protocol.records.setting_sources import Value
 
 EXPANDABLE = "expandable_segments:True"
@@ -19,6 +19,7 @@ class Role(Enum):
     ALLOCATOR = "allocator"
     ECONOMY = "economy"  # trades time for memory
     EVALUATION_BATCH = "evaluation batch"
+    CACHE = "cache"  # a stale one, without which the job does what its settings say
     BATCH = "batch"
     PRECISION = "precision"
     OPTIMIZER = "optimizer"
@@ -31,7 +32,16 @@ class Role(Enum):
     PLACE = "place"  # a device, a port or a file
 
 
-_BATCH = r"batch_?size|(^|_)(bs|bsz|mbs|batch|minibatch)$|(samples|ims|images|batch)_per_"
+_BATCH = (
+    r"batch_?(size|sz|gpu)|(^|_)(bs|bsz|mbs|(mini|micro|sub)?batch)$"
+    r"|(samples|ims|imgs|images|batch)_per_(gpu|device|batch|replica|core)"
+)
+_PIECE = re.compile(r"micro|sub_?batch|mbs|gpu|device")  # of a batch, which another setting gives
+_USUAL_BATCH, _USUAL_TILE = 32, 512
+# It says when or how fast something happens, whatever else its name mentions.
+_ABOUT_ANOTHER = (
+    r"plateau|patience|warm_?up|(^|_)(interval|every|freq|frequency|rate|decay|lr)(_|$)"
+)
 _EVALUATION = r"(^|[._])(eval|val(id|idation)?[._]|test|infer|predict|sampl(e|ing)[._])"
 _BY_NAME = {
     Role.ACCUMULATION: r"accum(?!.*(dtype|fp32))",
@@ -39,8 +49,9 @@ _BY_NAME = {
     Role.ECONOMY: r"checkpointing|(grad|gradient|activations?|use|with)_?(checkpoint|ckpt|cp)$"
     r"|checkpoint_activations|recompute|remat|offload|flash|sdpa|xformers|fused|foreach|slicing"
     r"|(mem|memory)_efficient|attn_implementation|alternate_corr",
-    Role.PLACE: r"(^|_)(port|rank|gpus?|gpu_ids?|devices?|cuda|cpu|world_size|nproc|nodes|host|url"
-    r"|token|key|password|secret|dir|path|file|folder|root)$",
+    Role.PLACE: r"(^|_)(port|rank|gpus?|gpu_ids?|devices?|cuda|cpu|world_size|nproc|n?nodes|host"
+    r"|nproc_per_node|num_processes|num_machines|url|token|key|password|secret|dir|path|file|folder"
+    r"|root)$",
     Role.PRECISION: r"(^|_)(amp|b?fp?16|half|b?float16|autocast|dtype|precision|[48]_?bit)"
     r"($|_train)",
     Role.OPTIMIZER: r"(^|_)(optim|optimi[sz]er|opt|adam)(_name|_type)?$",
@@ -76,7 +87,9 @@ _SPELLINGS = {"rmsprop": "RMSprop", "sgd": "SGD", "adafactor": "Adafactor"}
 def role_of(setting: Setting) -> Role:
     if isinstance(setting.home, InEnvironment):
         return Role.ALLOCATOR
-    if isinstance(setting.home, InImages):
+    if isinstance(setting.home, InCaches):
+        return Role.CACHE
+    if isinstance(setting.home, InImages) or setting.is_side:
         return Role.INPUT_SIZE
     role = role_by_name(setting.key)
     return (
@@ -90,6 +103,8 @@ def role_by_name(key: str) -> Role:
     name = leaf_of(key)
     if name in ("type", "name", "size") and "." in key:
         name = f"{leaf_of(key.rpartition('.')[0])}_{name}"
+    if re.search(_ABOUT_ANOTHER, name) and "accum" not in name:
+        return Role.TASK
     if name.endswith("lora_rank"):
         return Role.MODEL
     return next((role for role, words in _BY_NAME.items() if re.search(words, name)), Role.OTHER)
@@ -103,14 +118,42 @@ def is_about_memory(role: Role) -> bool:
     return may_plan(role) and role is not Role.OTHER
 
 
+def amount_if_unset(setting: Setting, settings: list[Setting]) -> int:
+    """A guess at what None, 0 or -1 comes to. It is 0 for any other value, and without a guess."""
+    if not (setting.value is None or (type(setting.value) is int and setting.value in (0, -1))):
+        return 0
+    role = role_of(setting)
+    if role in (Role.BATCH, Role.EVALUATION_BATCH):
+        batches = [s for s in settings if role_of(s) is Role.BATCH and s.amount > 0]
+        given = [each for each in batches if each.is_on_command] or batches
+        return int(max((each.amount for each in given), default=_USUAL_BATCH))
+    return _USUAL_TILE if re.fullmatch(r"tile(_size)?", leaf_of(setting.key)) else 0
+
+
+def may_be_piece(batch: Setting, batches: list[Setting]) -> bool:
+    wholes = [each for each in batches if not _PIECE.search(leaf_of(each.key))]
+    return batch not in wholes and any(whole.amount >= batch.amount for whole in wholes)
+
+
+def is_negated(setting: Setting) -> bool:
+    return leaf_of(setting.key).startswith(("no_", "disable_"))
+
+
+def saves_already(setting: Setting) -> bool:
+    """Such a switch could only be turned the wrong way."""
+    is_on = setting.value is (not is_negated(setting))
+    return is_on and role_of(setting) is Role.ECONOMY and "foreach" not in setting.key
+
+
 def is_quantity(setting: Setting) -> bool:
-    is_number = type(setting.value) in (int, float) and not setting.choices
+    is_number = type(setting.value) in (int, float) or setting.stands_for > 0
+    is_number = is_number and not setting.choices
     return is_number and role_of(setting) not in (Role.PRECISION, Role.ECONOMY)
 
 
 def values_to_try(setting: Setting) -> list[Value]:
     """Of a quantity, the first that works will do."""
-    value, role = setting.value, role_of(setting)
+    value, role = setting.stands_for or setting.value, role_of(setting)
     if role is Role.ALLOCATOR:
         return [",".join(filter(None, [str(value or ""), EXPANDABLE]))]
     if isinstance(value, bool):

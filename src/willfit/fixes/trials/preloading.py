@@ -1,5 +1,6 @@
 """Chooses the libraries that are imported once for all trials."""
 
+from willfit.fixes.trials.launchers import may_use_more_cards
 from willfit.fixes.trials.trial import Trial
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.protocol.packages import installed_package
@@ -14,7 +15,8 @@ _SAFE = """
 def may_be_forked(baseline: Trial) -> bool:
     run = baseline.run
     frameworks = {stage.framework.name for stage in run.stages if stage.framework}
-    return frameworks == {"torch"} and not (run.skipping_failed or run.is_distributed)
+    has_others = may_use_more_cards(run, baseline.result.command)
+    return frameworks == {"torch"} and not (run.skipping_failed or has_others)
 
 
 def modules_to_preload(command: list[str], processes: list[SettingSources]) -> list[str]:

@@ -6,6 +6,8 @@ from willfit.formats.journal.handlers import reads
 from willfit.protocol.records.setting_sources import (
     CacheFound,
     ConfigRead,
+    DefaultKey,
+    DefaultKeyword,
     Flag,
     ImageRead,
     ModuleLoaded,
@@ -21,6 +23,8 @@ class SettingSources:
     is_root: bool = False
     parsers: list[Parser] = field(default_factory=list)
     configs: list[str] = field(default_factory=list)
+    default_keys: list[DefaultKey] = field(default_factory=list)
+    default_keywords: list[DefaultKeyword] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)  # what it looked for, and found
     modules: list[ModuleLoaded] = field(default_factory=list)
     images: list[ImageRead] = field(default_factory=list)
@@ -32,6 +36,14 @@ class SettingSources:
     @reads
     def _config_read(self, record: ConfigRead) -> None:
         self.configs.append(record.path)
+
+    @reads
+    def _default_key(self, record: DefaultKey) -> None:
+        self.default_keys.append(record)
+
+    @reads
+    def _default_keyword(self, record: DefaultKeyword) -> None:
+        self.default_keywords.append(record)
 
     @reads
     def _cache_found(self, record: CacheFound) -> None:

@@ -115,6 +115,8 @@ class Steps:
             seen.clear()
         self.on_step_sites(self._before_update)
         self.number += 1
+        if self.number == 1:
+            self._session.on_first_step_ended()
         if self._session.settings.steps is None:
             is_too_large = self._peak_bytes() > self._session.settings.capacity
             if self._is_steady() and is_too_large:

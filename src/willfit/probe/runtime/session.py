@@ -21,6 +21,7 @@ class Session:
         self.is_trial = False
         self.on_made_up_value: list[Callable[[], None]] = []
         self.on_eager_work: Callable[[], None] = lambda: None
+        self.on_first_step_ended: Callable[[], None] = lambda: None
         self.on_leaving: Callable[[], None] = lambda: None
         # PyDLL keeps the GIL, so no other thread runs between a decision and its line.
         self.library = ctypes.PyDLL(os.path.join(run_directory, "libcuda.so.1"))

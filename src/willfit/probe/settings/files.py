@@ -16,7 +16,7 @@ from ...protocol.records.setting_sources import CacheFound, ConfigRead, ModuleLo
 from ..runtime.callers import package_of
 from ..runtime.session import Session
 
-_CONFIG = re.compile(r"\.(ya?ml|json[c5]?|toml|ini|cfg|conf|config|gin|txt|env|properties)$", re.I)
+_CONFIG = re.compile(r"\.(ya?ml|json[c5]?|toml|ini|cfg|conf(ig)?|gin|txt|env|properties|py)$", re.I)
 _CACHE = re.compile(r"(cache|processed|tokenized)[^/]*(/[^/]*)?$|\.(hdf5|np[yz]|pkl|pickle)$", re.I)
 _NOT_THE_PROGRAMS = re.compile(
     r"^/(proc|sys|dev|etc|usr)/|/\.(cache|config|local|keras)/|__pycache"

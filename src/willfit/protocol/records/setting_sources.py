@@ -36,6 +36,24 @@ class ConfigRead(NamedTuple):
     path: str
 
 
+class DefaultKey(NamedTuple):
+    """What a config held once the job had begun, whether or not its file says so."""
+
+    path: str
+    keys: list[str]  # from the outermost
+    value: Value
+
+
+class DefaultKeyword(NamedTuple):
+    """A parameter of a library's class that this file calls."""
+
+    path: str
+    callee: str  # as the file spells it
+    place: int
+    name: str
+    value: Value
+
+
 class CacheFound(NamedTuple):
     path: str
 
