@@ -33,8 +33,9 @@ def test_the_ignored_setting_and_the_plan_that_is_applied(write):
     assert not settings["training.learning_rate"]["matters"]
     assert settings["width"]["why"] == settings["height"]["why"]
     assert settings["width"]["why"].startswith("never read")
-    best, card = (plan for plan in report["plans"] if plan["command"][0] != "willfit")
+    best, smaller, card = (plan for plan in report["plans"] if plan["command"][0] != "willfit")
     assert (best["verified"], best["same_results"], best["command"]) == (True, False, job)
+    assert smaller["changes"][0].startswith("image_size from 600 to ")  # what it really reads
     assert "Batch norm will differ" in run.stdout
     assert "+  batch_size: 24  # as in the paper" in run.stdout
     assert "batch_size from 48 to 24" in Path("fix.html").read_text()

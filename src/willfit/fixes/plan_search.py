@@ -120,6 +120,7 @@ class PlanSearch:
             self._reasons.look_behind_caches()
 
         self._survey.measure_likely(self._settings)
+        self._reasons.look_behind_caches()
         card = partial(self._do, "card", self._find_card)
         together([try_each, partial(self._do, "settings", measure_rest), card])
         together([try_each, partial(self._do, "largest-batch", self._find_largest_batches)])
@@ -150,7 +151,8 @@ class PlanSearch:
             )
 
     def conclude(self, was_interrupted: bool) -> Fixes:
-        measured = dict(self._survey.in_order())
+        unsure = self._reasons.maybe_hidden()
+        measured = {setting: m for setting, m in self._survey.in_order() if m not in unsure}
         tried = [each for each in measured.values() if each.trials or each.is_idle]
         # A default that does nothing is no setting of the user's, and a cache has its own plan.
         tried = [each for each in tried if not (each.setting.is_absent and each.is_idle)]

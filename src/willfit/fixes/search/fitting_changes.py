@@ -75,8 +75,8 @@ class ChangeSearch:
 
     def try_likeliest(self, settings: list[Setting]) -> None:
         """Until one fits, without waiting for the survey: the batch, then the least harmful."""
-        likely = self._survey.likely_first(settings)
         with self._trials.turn():
+            likely = self._survey.likely_first(settings)
             if self._try_batch(likely):
                 return
             for setting in sorted((s for s in likely if is_about_memory(role_of(s))), key=rank):

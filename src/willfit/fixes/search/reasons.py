@@ -30,33 +30,33 @@ _STATE_SHARE = 0.97
 class Reasons:
     def __init__(self, baseline: Trial, survey: Survey, processes: list[SettingSources]) -> None:
         self._baseline, self._survey, self._processes = baseline, survey, processes
+        paths = found_caches(baseline.result.command, processes)
+        names = ", ".join(TextFile(path, "").name for path in paths[:3])
+        self._caches = Setting("caches", True, names, InCaches(tuple(paths))) if paths else None
+        self._looked_behind: set[Setting] = set()
+
+    def maybe_hidden(self) -> list[Measurement]:
+        """Sizes that did nothing, and may do something once the caches are out of sight."""
+        sizes = [m for s, m in self._survey.in_order() if role_of(s) is Role.INPUT_SIZE]
+        idle = [each for each in sizes if each.is_idle and each.trials and self._caches]
+        idle = [each for each in idle if each.setting not in self._looked_behind]
+        return [each for each in idle if not self._cause(each.setting)]
 
     def look_behind_caches(self) -> None:
-        """A size that does nothing may do something once files made earlier are out of sight."""
-        stems = found_caches(self._baseline.result.command, self._processes)
-        idle = [
-            each
-            for _, each in self._survey.in_order()
-            if each.is_idle and role_of(each.setting) is Role.INPUT_SIZE and each.trials
-        ]
-        names = ", ".join(TextFile(path, "").name for path in stems[:3])
-        caches = Setting("caches", True, names, InCaches(tuple(stems)))
-        if not stems:
-            return
+        in_parallel(self._look_behind, self.maybe_hidden())
 
-        def retry(measurement: Measurement) -> None:
-            value, hidden = next(iter(measurement.trials.items()))
-            afresh = self._survey.run({caches: False})
-            if afresh.problem:  # they are inputs
-                return
-            trial = self._survey.run({caches: False, **hidden.changes})
-            moved = abs(trial.allocated - afresh.allocated) > NOTABLE * afresh.allocated
-            if moved and not trial.problem:
-                measurement.needs, measurement.trials = {caches: False}, {value: trial}
-                if self._survey.differs(afresh):  # they were made with other settings
-                    self._survey.measurements[caches] = Measurement(caches, {False: afresh})
-
-        in_parallel(retry, [each for each in idle if not self._cause(each.setting)])
+    def _look_behind(self, measurement: Measurement) -> None:
+        caches, (value, hidden) = self._caches, next(iter(measurement.trials.items()))
+        assert caches
+        afresh = self._survey.run({caches: False})
+        # If it cannot do without them, they are inputs.
+        trial = afresh if afresh.problem else self._survey.run({caches: False, **hidden.changes})
+        moved = abs(trial.allocated - afresh.allocated) > NOTABLE * afresh.allocated
+        if moved and not trial.problem:
+            measurement.needs, measurement.trials = {caches: False}, {value: trial}
+            if self._survey.differs(afresh):  # they were made with other settings
+                self._survey.measurements[caches] = Measurement(caches, {False: afresh})
+        self._looked_behind.add(measurement.setting)
 
     def judge(self, measurement: Measurement) -> tuple[bool, str]:
         """Whether it matters, and why."""

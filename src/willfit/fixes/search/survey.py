@@ -25,7 +25,7 @@ _DEEPEST_SPLIT = 6
 _LARGEST_GROUP = 32
 
 
-@dataclass
+@dataclass(eq=False)
 class Measurement:
     setting: Setting
     trials: dict[Value, Trial] = field(default_factory=dict)  # of this setting alone

@@ -199,7 +199,8 @@ class Trials:
         return Trial(changes, run, replace(result, output=output), is_whole, is_faithful, problem)
 
     def _problem(self, run: Run, result: Result) -> str:
-        if run.was_refused:
+        # The later stages of a pipeline may fail for lack of what a stopped one would have made.
+        if run.was_refused or any(stage.stopped == "outgrown" for stage in run.stages[:-1]):
             return ""
         for gap in result.gaps:
             # A loop that cannot be skipped has still shown what its steps need.
