@@ -92,3 +92,22 @@ def test_a_compiled_method_that_tests_the_step_is_named(check, impatient):
             optimizer.step()
     """)
     assert (kinds(result.gaps), result.gaps[0].where) == (["unreached-branch"], "job.py:4")
+
+
+def test_a_number_that_compiled_code_takes_for_a_constant_is_named(check, impatient):
+    result = check("""
+        class Model(nn.Linear):
+            def forward(self, x):
+                if self.schedule.stage == 40:
+                    x = x.repeat(1 << 24, 1)
+                return super().forward(x)[:, : self.out_features].sum()
+        net = Model(8, 8).cuda()
+        net.schedule = schedule = nn.Identity()
+        model = torch.compile(net, backend="eager")
+        optimizer, x = torch.optim.SGD(model.parameters()), torch.ones(8, 8, device="cuda")
+        for step in range(10**6):
+            schedule.stage = step // 10**4
+            model(x).backward()
+            optimizer.step()
+    """)
+    assert (kinds(result.gaps), result.gaps[0].where) == (["unreached-branch"], "job.py:4")

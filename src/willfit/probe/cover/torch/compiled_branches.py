@@ -20,13 +20,27 @@ from ...runtime.session import Session
 
 def watch_compiled_branches(session: Session, steps: Steps, imports: ImportWatcher) -> None:
     lines: dict[str, None] = {}
+    constants: dict[tuple[str, str], dict[float, int]] = {}  # the step at which each value came
 
     def decide(original: Any, variable: Any, *arguments: Any, **keywords: Any) -> Any:
-        if _follows_a_number(variable.sym_num):
-            for frame in torch._guards.TracingContext.extract_stack()[-1:]:
-                if package_of(frame.filename) == "":
-                    lines[f"{frame.filename}:{frame.lineno}"] = None
+        line = _own_line(torch._guards.TracingContext.extract_stack())
+        if line and _follows_a_number(variable.sym_num):
+            lines[line] = None
         return original(variable, *arguments, **keywords)
+
+    def take_for_constant(
+        original: Any, builder: Any, guard: Any, *arguments: Any, **keywords: Any
+    ) -> Any:
+        """Then the code is compiled again for each value, and a jump may pass over some."""
+        line = _own_line(guard.user_stack)
+        takes_name = "name" in builder.get.__code__.co_varnames[:2]  # as older releases do
+        value = builder.get(guard.name if takes_name else guard)
+        if line and type(value) in (int, float):
+            values = constants.setdefault((line, guard.name), {})
+            # Blocks that are compiled one by one may each have their own, from the first step.
+            if values.setdefault(value, steps.number) > min(values.values()):
+                lines[line] = None
+        return original(builder, guard, *arguments, **keywords)
 
     def report() -> None:
         for line in lines if steps.has_skipped else ():
@@ -37,6 +51,15 @@ def watch_compiled_branches(session: Session, steps: Steps, imports: ImportWatch
         atexit.register(report)
 
     imports.watch("torch._dynamo.variables.tensor", attach)
+    imports.watch(
+        "torch._dynamo.guards",
+        lambda guards: wrap(guards.GuardBuilder, "EQUALS_MATCH", take_for_constant),
+    )
+
+
+def _own_line(stack: Any) -> str:
+    is_own = stack and package_of(stack[-1].filename) == ""
+    return f"{stack[-1].filename}:{stack[-1].lineno}" if is_own else ""
 
 
 def _follows_a_number(value: Any) -> bool:
