@@ -1,6 +1,7 @@
 """A dry run signals, steers and talks to only its own processes, pipes and terminals."""
 
 import ctypes
+import ctypes
 import os
 import resource
 import subprocess
@@ -212,3 +213,32 @@ def test_root_has_no_rights_over_the_machine():
     network, modules, administration, boot, clock = 12, 16, 21, 22, 25
     held = int(result.output.split()[1], 16)
     assert not [bit for bit in (network, modules, administration, boot, clock) if held >> bit & 1]
+
+
+def test_shared_memory_without_a_key_works_and_is_the_jobs_alone(write):
+    libc = ctypes.CDLL(None)
+    foreign = libc.shmget(0, 4096, 0o1600)
+    try:
+        before = Path("/proc/sysvipc/shm").read_text()
+        result = run(
+            write,
+            f"""
+            import ctypes, os
+            libc = ctypes.CDLL(None)
+            libc.shmat.restype = ctypes.c_long
+            segment = libc.shmget(0, 8192, 0o1600)
+            here = libc.shmat(segment, None, 0)
+            print(libc.shmctl(segment, 0, None))
+            if not os.fork():
+                ctypes.memmove(libc.shmat(segment, None, 0) + 5000, b"shared", 6)
+                os._exit(0)
+            os.wait()
+            print(ctypes.string_at(here + 5000).decode(), libc.shmdt(ctypes.c_void_p(here)))
+            print(libc.shmat({foreign}, None, 0), libc.shmctl({foreign}, 0, None))
+            print(libc.shmget(1234, 4096, 0o1600))
+            """,
+        )
+        assert result.output.split() == ["0", "shared", "0", "-1", "-1", "-1"]
+        assert Path("/proc/sysvipc/shm").read_text() == before
+    finally:
+        libc.shmctl(foreign, 0, None)

@@ -22,7 +22,7 @@ _CHANGES = {
 # fall back from these, as they must on kernels without them.
 _ABSENT = {
     "mount": 165, "umount2": 166, "open_by_handle_at": 304, "move_mount": 429, "openat2": 437,
-    "fchmodat2": 452, "shmat": 30, "shmctl": 31, "semop": 65, "semctl": 66, "msgsnd": 69,
+    "fchmodat2": 452, "semop": 65, "semctl": 66, "msgsnd": 69,
     "msgrcv": 70, "msgctl": 71, "semtimedop": 220, "mq_unlink": 241, "add_key": 248,
     "request_key": 249, "keyctl": 250,
 }  # fmt: skip
@@ -30,7 +30,8 @@ _ABSENT = {
 _FILE_CALLS = {
     257: "openat", 2: "open", 16: "ioctl", 73: "ours", 49: "ours",  # flock, bind
     160: "setrlimit",
-    29: "shmget", 64: "trap", 68: "trap", 240: "trap",  # semget, msgget, mq_open
+    29: "trap", 30: "trap", 31: "trap", 67: "trap",  # shmget, shmat, shmctl, shmdt
+    64: "trap", 68: "trap", 240: "trap",  # semget, msgget, mq_open
     **dict.fromkeys(_CHANGES.values(), "ours"),
     **dict.fromkeys(_ABSENT.values(), "absent"),
 }  # fmt: skip
@@ -86,7 +87,6 @@ def _program(files: bool, network: bool) -> Program:
         "openat", argument(2), if_any_bit(_WRITING, "ours", "allow"),
         "ioctl", argument(1), *if_among(tuple(_HARMLESS_IOCTLS.values()), "allow", "ours"),
         "setrlimit", argument(0), if_equal(_RLIMIT_CORE, "feign", "allow"),
-        "shmget", argument(0), if_equal(0, "absent", "trap"),  # without a key, it is only memory
         "socket", argument(0), if_equal(_UNIX, "allow"), if_equal(_NETLINK, "netlink"),
         *if_among((_INET, _INET6), "internet", "trap"),
         "netlink", argument(2), if_equal(_NETLINK_USERSOCK, "trap", "allow"),

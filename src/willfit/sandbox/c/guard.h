@@ -55,6 +55,7 @@
 /* state.c */
 extern struct settings {
     bool files, network, offline;
+    bool is_trial; /* with a layer of its own: see trial_layer.c */
     const char *run, *memory; /* the run's directories on disk and in /dev/shm */
     const char *allowed;      /* folders to let through, each ended by NUL, then an empty one */
 } settings;
@@ -64,6 +65,7 @@ bool guarding_network(void);
 long real_call(long number, const long arguments[5]);
 long as_libc(long outcome);
 const char *below(const char *path, const char *folder);
+void make_lock_anew(void);
 void lock(void);
 void unlock(void);
 uint64_t generation(void);
@@ -93,6 +95,7 @@ bool is_let_through(const struct entry *entry);
 #define PHYSICAL(entry) physical_path(entry, BUFFER)
 
 /* upper.c: the lock must be held. */
+char *lower_record_in(const char *run, const struct stat *directory, char *buffer);
 char *lower_record(const struct stat *directory, char *buffer);
 char *fresh_staging(const struct entry *entry, char *buffer);
 int place(const char *staging, const struct entry *entry);
@@ -146,6 +149,9 @@ int check_conduit(const struct entry *entry);
 long open_conduit(const struct entry *entry, int flags, mode_t mode);
 long control_device(long arguments[5]);
 long lock_file(long number, long arguments[5]);
+
+/* segments.c */
+long use_segment(long number, long arguments[5]);
 
 /* listing.c */
 struct listing {

@@ -4,6 +4,7 @@
 #include "guard.h"
 
 #include <signal.h>
+#include <sys/ipc.h>
 #include <ucontext.h>
 
 enum { FROM_SECCOMP = 1 };
@@ -49,6 +50,10 @@ static long change(long number, long a[5]) {
             return change_attributes_by_descriptor(number, a);
         return change_attributes(number, a, at, 1, !(flags & AT_SYMLINK_NOFOLLOW));
     }
+    case SYS_shmget:
+    case SYS_shmat:
+    case SYS_shmdt:
+    case SYS_shmctl: return use_segment(number, a);
     default: return -ENOSYS;
     }
 }
@@ -84,6 +89,8 @@ static long carry_out(long number, long a[6]) {
     case SYS_ioprio_set:
     case SYS_prlimit64: return act_on_process(number, a);
     case SYS_shmget:
+        if ((key_t)a[0] == IPC_PRIVATE) break;
+        return refuse("ipc", ENOSYS);
     case SYS_semget:
     case SYS_msgget:
     case SYS_mq_open: return refuse("ipc", ENOSYS);
