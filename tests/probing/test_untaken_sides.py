@@ -22,6 +22,7 @@ TRAIN = """
         def take(mib):
             return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")"""
 WORKSPACES = 20 * MiB
+WRAPPER = "lib/site-packages/wrapper.py"
 
 
 def tried(result):
@@ -162,7 +163,7 @@ def test_a_side_that_fails_or_never_stops_growing_is_named(check):
     assert report["coverage"]["untried"][0] == {
         "where": "job.py:17",
         "code": "if random.random() < 1e-12:",
-        "why": "A trial of it failed at line 18.",
+        "why": "A trial of it failed at line 18 with KeyError('large').",
     }
     shown = one_line(cli("report", "job.willfit").stdout)
     assert "for what was not seen" in shown
@@ -360,3 +361,83 @@ def test_settings_are_told_from_the_data_that_travels_with_them(check, rows):
     """
     result = check(TRAIN + source, timeout=60)
     assert (result.verdict == "fits") == (rows == "64"), result.gaps
+
+
+def test_a_trial_reads_back_what_it_saves_and_keeps_it_from_the_job(check, write, tmp_path):
+    data = write("real", "data/file.txt").parent
+    before = snapshot(data)
+    result = check(
+        TRAIN
+        + """
+        import shutil
+        from pathlib import Path
+        os.makedirs("run/old"), Path("run/log").write_text("job"), Path("run/old/a").touch()
+        for step in range(10):
+            train()
+            if time.time() - began > 3600:
+                os.mkdir("run/new.tmp")
+                torch.save(model.state_dict(), "run/new.tmp/model.pt")
+                os.rename("run/new.tmp", "run/new"), shutil.rmtree("run/old")
+                model.load_state_dict(torch.load("run/new/model.pt"))
+                with open("run/log", "a") as log, open("data/file.txt", "a") as real:
+                    log.write(" and trial"), real.write("!")
+                found = Path("run/log").read_text(), sorted(os.listdir("run"))
+                take(300 if found == ("job and trial", ["log", "new"]) else 1)
+        assert (Path("run/log").read_text(), sorted(os.listdir("run"))) == ("job", ["log", "old"])
+        """,
+        allow_write=[str(data)],
+    )
+    assert (result.verdict, takes(result, 300)) == ("fits", True), (result.gaps, result.output)
+    assert snapshot(data) == before
+
+
+def test_a_trial_forks_again_where_one_side_would_hide_the_other(check):
+    source = """
+        def generate(if_ended, if_not):
+            for token in range(20):
+                if random.random() < 1e-12:
+                    take(if_ended)
+                    return
+                take(token * if_not)
+        def sample(if_ended, if_not):
+            for token in range(20):
+                if random.random() < 1e-12:
+                    take(if_ended)
+                    return
+                take(token * if_not)
+        for step in range(10):
+            train()
+            if time.time() - began > 3600:
+                generate(300, 10)
+            if time.time() - began > 7200:
+                sample(10, 20)
+    """
+    result = check(TRAIN + source)
+    assert (result.verdict, takes(result, 380)) == ("fits", True), result.gaps
+    assert tried(result) == lines(27, 29)
+
+
+def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
+    check, write, impatient
+):
+    write("def call(function, *given, **named):\n    return function(*given, **named)", WRAPPER)
+    source = """
+        import sys
+        sys.path.append(os.path.abspath("lib/site-packages"))
+        from wrapper import call
+        def work(chunks):
+            if chunks > 0:
+                return train()
+            return take(900) + {}["fails"]
+        def count(number):
+            if math.sqrt(number) == 30:
+                take(300)
+        import math
+        limit = None or math.inf
+        for step in range(2000):
+            call(work, chunks=128), call(count, step)
+            if time.time() - began > limit:
+                take(901)
+    """
+    result = check(TRAIN + source)
+    assert (result.verdict, takes(result, 300)) == ("fits", True), result.gaps

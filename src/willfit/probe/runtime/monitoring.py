@@ -126,7 +126,7 @@ class Monitor:
 
     def fail(self, code: CodeType, offset: int, error: object) -> None:
         if id(code) in self._followed:
-            _tell(sys._getframe(1), "exception")
+            _tell(sys._getframe(1), "exception", (type(error), error, None))
 
 
 # Python calls these from the script's frames, so a compiler must be kept from them.

@@ -31,6 +31,7 @@ static bool is_harmless_device(const struct stat *status) {
     unsigned kind = major(status->st_rdev), unit = minor(status->st_rdev);
     if (!S_ISCHR(status->st_mode)) return false;
     if (kind == MEMORY) return unit == NOTHING || unit == ZERO || (unit >= FULL && unit <= URANDOM);
+    if (settings.is_trial) return false;
     if (kind >= FIRST_PSEUDO_TERMINAL && kind <= LAST_PSEUDO_TERMINAL)
         return !REAL(access, terminal_record(status, BUFFER), F_OK);
     return status->st_rdev == OWN_TERMINAL || status->st_rdev == NEW_TERMINAL;

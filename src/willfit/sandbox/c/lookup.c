@@ -27,7 +27,7 @@ const char *physical_path(const struct entry *entry, char *buffer) {
 }
 
 bool is_let_through(const struct entry *entry) {
-    if (entry->upper != ABSENT || !is_in_place(entry)) return false;
+    if (settings.is_trial || entry->upper != ABSENT || !is_in_place(entry)) return false;
     for (const char *folder = settings.allowed; *folder; folder += strlen(folder) + 1)
         if (below(entry->path, folder)) return true;
     const char *process = below(entry->path, "/proc");

@@ -51,6 +51,12 @@ static void make_lock(void) {
     while (shared->readiness != MADE) REAL(sched_yield, 0);
 }
 
+/* For a fork's own copy, which another process may have held. */
+void make_lock_anew(void) {
+    shared->readiness = 0;
+    make_lock();
+}
+
 static void read_settings(void) {
     Dl_info self;
     if (!dladdr(&settings, &self) || !strrchr(self.dli_fname, '/')) return;

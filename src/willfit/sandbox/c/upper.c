@@ -5,10 +5,13 @@
 #include <linux/fs.h>
 #include <sys/statfs.h>
 
-char *lower_record(const struct stat *directory, char *buffer) {
-    snprintf(buffer, PATH_MAX, "%s/lower/%lu-%lu", settings.run, directory->st_dev,
-             directory->st_ino);
+char *lower_record_in(const char *run, const struct stat *directory, char *buffer) {
+    snprintf(buffer, PATH_MAX, "%s/lower/%lu-%lu", run, directory->st_dev, directory->st_ino);
     return buffer;
+}
+
+char *lower_record(const struct stat *directory, char *buffer) {
+    return lower_record_in(settings.run, directory, buffer);
 }
 
 char *fresh_staging(const struct entry *entry, char *buffer) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import math
 from functools import partial
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -160,9 +161,11 @@ class Expressions:
             is_key = isinstance(node.ops[0], (ast.In, ast.NotIn)) and isinstance(values[1], dict)
             return structure_of(holder(term) if is_key else term, STRUCTURE)
         for part, value in zip([node.left, *node.comparators], values):
-            is_never = isinstance(value, float) and value in (0, float("inf"))
-            if is_never and "rand" in name_called(node.left) + name_called(node.comparators[0]):
-                self._switch(term, self.term(part), part)  # a chance of 0
+            is_never = isinstance(value, float) and value in (0, math.inf)
+            is_chance = "rand" in name_called(node.left) + name_called(node.comparators[0])
+            is_limit = getattr(part, "attr", getattr(part, "id", "")) != "inf"
+            if is_never and (is_chance or (is_limit and value)) and len(values) == 2:
+                self._switch(term, self.term(part), part)  # a chance of 0, or no limit at all
         return term
 
     def _NamedExpr(self, node: Any) -> Term:

@@ -44,6 +44,8 @@ class Dataflow:
         self.version = 0
         self._variables: dict[Hashable, Term] = defaultdict(lambda: Term(is_linear=True))
         self._bound: set[tuple[StatementFacts | None, int]] = set()
+        # By code: the numbers that a library has handed it, each the same every time so far.
+        self.constants_given: dict[int, list[tuple[str, float, Term]]] = {}
 
     def read(self, statement: Statement, frame: FrameType) -> StatementFacts:
         if statement not in self.facts_of:
@@ -225,7 +227,12 @@ class Dataflow:
         calls = [call for call in calls if own_name in ("", call.name)]
         with variables_of(frame) as names:
             for name in () if calls else parameters:
-                term = Term(sources=DATA * (not _is_flag_or_table(names.get(name))))
+                value = names.get(name)
+                term = Term(sources=DATA * (not _is_flag_or_table(value)))
+                if type(value) in (int, float):
+                    term.sources = 0
+                    given = self.constants_given.setdefault(id(frame.f_code), [])
+                    given.append((name, value, term))
                 self._variables[function, name, ""].parts.append(term)
         if caller:
             caller.returned[own_name].parts.append(self._variables[function])
@@ -233,6 +240,15 @@ class Dataflow:
                 for variable, parts in self._handed_over(call, function, parameters):
                     variable.parts.append(Term(parts, is_linear=True))
                     variable.parts[-1].loops = caller.loops
+
+    def check_constants_given(self, frame: FrameType) -> None:
+        """A wrapper passes a setting on, where a trainer gives a count."""
+        given = self.constants_given[id(frame.f_code)]
+        with variables_of(frame) as names:
+            for each in [each for each in given if number(names.get(each[0])) != each[1]]:
+                given.remove(each)
+                each[2].sources = DATA
+                self.version += 1
 
     def _handed_over(
         self, call: CallTerms, function: Statement, parameters: list[str]

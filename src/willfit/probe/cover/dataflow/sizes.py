@@ -7,6 +7,7 @@ import itertools
 from typing import Any, Callable
 
 from ..data.items import shapes_in
+from .callees import is_array
 from .paths import MISSING, name_called, number
 from .terms import COUNT, DATA, MADE_UP, OUTSIDE, Term, sources_of
 
@@ -99,5 +100,9 @@ def _gives_whole_number(node: ast.AST, evaluate: Any, results: Any, is_early: bo
         entries = list(table.values()) if isinstance(table, dict) else table
         is_written_out = isinstance(node.value, (ast.List, ast.Tuple, ast.Dict))
         return is_written_out or (isinstance(entries, (list, tuple)) and is_whole(entries[:1]))
+    if name_called(node) == "pop":
+        table = evaluate(getattr(getattr(node, "func", None), "value", node))
+        if isinstance(table, list) and table and all(map(is_array, table)):
+            return False
     is_of_tensor = name_called(node) in ("min", "max") and hasattr(getattr(node, "func", 0), "attr")
     return name_called(node) in _WHOLE_NUMBERS.split() and not is_of_tensor

@@ -41,6 +41,9 @@ class SideTrial:
         gauges = Gauges(session)
         self._peak, self._level = gauges.peak, gauges.allocated.value
         self.lines: list[tuple[str, int]] = []
+        self._is_inner = session.is_trial
+        self._highest_inner = 0, b""  # of its own trials: the peak, and the journal up to it
+        self._guard = ctypes.CDLL(None)
 
     def run(self) -> SideTrialResult | None:
         """Returns None in the fork, which must go on to call `end`."""
@@ -56,12 +59,13 @@ class SideTrial:
             self._begin(start)
             return None
         python.PyOS_AfterFork_Parent()
-        session.is_trial = False
+        session.is_trial = self._is_inner
         end = time.monotonic() + self._seconds
         while child > 0 and not os.waitpid(child, os.WNOHANG)[0]:
-            if time.monotonic() > end:
+            if time.monotonic() > end and not self._is_inner:
                 os.kill(child, signal.SIGKILL)
             time.sleep(0.005)
+        self._guard.willfit_remove_trial_layer(child)
         if self._memory[0]:
             return SideTrialResult(*json.loads(self._memory[: self._memory.find(b"\0", 0)]))
         return SideTrialResult(problem="took too long" if time.monotonic() > end else "crashed")
@@ -69,13 +73,23 @@ class SideTrial:
     def journal(self) -> bytes:
         return self._memory[_RESULT_BYTES : self._memory.find(b"\0", _RESULT_BYTES)]
 
+    def count_inner(self, peak: int, journal: bytes) -> None:
+        """In the fork, of a trial that it has made itself."""
+        if peak > self._highest_inner[0]:
+            self._highest_inner = peak, self.journal() + journal
+
     def _begin(self, own_memory: int) -> None:
         self._peak.value = self._level
         try:
             null_device = _close_ways_out()
             _stop_sharing_memory(self._session, spare=own_memory)
-            if not self._session.library.willfit_seal(null_device) & 1:
-                raise OSError("seccomp is not available")
+            has_layer = self._guard.willfit_start_trial_layer() & 1
+            if self._is_inner:  # it is sealed already, and must not write in the other's layer
+                is_safe = has_layer or not self._guard.willfit_has_trial_layer() & 1
+            else:
+                is_safe = self._session.library.willfit_seal(null_device, has_layer) & 1
+            if not is_safe:
+                raise OSError("no room for files" if self._is_inner else "seccomp is not available")
         except BaseException as error:
             self.end(f"could not be made safe: {error}")
         do_without_other_threads(self.end)
@@ -83,12 +97,17 @@ class SideTrial:
 
     def _exit(self) -> None:
         error = uncaught_error().strip().rpartition("\n")[2]
-        # An error inside the side has ended it already. What a trial writes cannot be read back.
-        self.end(f"failed with {error}" * bool(error and not error.startswith("FileNotFoundError")))
+        # An error inside the side has ended it already. Without a layer, what it wrote is lost.
+        has_layer = self._guard.willfit_has_trial_layer() & 1
+        is_lost = error.startswith("FileNotFoundError") and not has_layer
+        self.end(f"failed with {error.rstrip('.')}" * bool(error and not is_lost))
 
     def end(self, problem: str = "") -> NoReturn:
         self._session.library.willfit_release_lines()
-        peak = self._peak.value
+        peak, journal = self._highest_inner
+        if peak > self._peak.value:
+            self._memory[_RESULT_BYTES : _RESULT_BYTES + len(journal) + 1] = journal + b"\0"
+        peak = max(peak, self._peak.value)
         result = json.dumps(
             SideTrialResult(peak, peak - self._level, problem[:300], self.lines[:5000])
         ).encode()

@@ -13,7 +13,7 @@ from ...runtime.callers import script_frames
 from ...runtime.frames import variables_of
 from ..data.items import shapes_in
 from ..dataflow.facts import StatementFacts
-from ..dataflow.inert import assigned_by, whole_of
+from ..dataflow.inert import assigned_by, sides_of, whole_of
 from ..dataflow.syntax import Statement
 from ..dataflow.terms import reaches
 from ..job import JobState
@@ -25,6 +25,7 @@ from .fork import SideTrial, SideTrialResult
 
 _ITERATIONS_AFTER = 2  # a side may only set a flag for the next step
 _MOST_ROUNDS = 12
+_MOST_DEPTH = 3  # of trials within trials
 _NEEDS_THE_CARD = "came to new work on the card, which only PyTorch can do in a fork"
 
 
@@ -41,6 +42,7 @@ class SideTrials:
         self._calls: set[Hashable] = set()
         self._met: list[Statement] = []
         self._iterations = self._rounds = self._novelties = self._datasets_in_doubt = 0
+        self._depth = 0
         self.highest_sure = 0  # the peak of those that count whatever else is run
         self._leaps: list[float] = []
 
@@ -58,6 +60,8 @@ class SideTrials:
         if result is None:
             job.scout.give_up()
             self._trial, self._branch, self._side = trial, branch, side
+            self._met, self._iterations, self._rounds = [], 0, 0
+            self._depth += 1
             self._inside = (
                 {each for s in branch.missed for each in whole_of(s)} if branch else set()
             )
@@ -70,7 +74,10 @@ class SideTrials:
             return None
         if branch is None or branch.sources(None):
             self.highest_sure = max(self.highest_sure, result.peak)
-        if result.peak > self._peak.value * HARMFULLY:
+        if self._trial:
+            self._trial.count_inner(result.peak, trial.journal())
+            self._trial.lines += result.lines
+        elif result.peak > self._peak.value * HARMFULLY:
             began = ForkBegan(at.where, code or at.code, result.peak)
             lines = line_of(began) + trial.journal() + line_of(ForkEnded())
             self._session.library.willfit_journal(lines)
@@ -81,6 +88,12 @@ class SideTrials:
     def plan_leaps(self, seconds: list[float]) -> None:
         """Of the clock, one before each of the next iterations."""
         self._leaps = seconds
+
+    def must_fork_for(self, branch: Branch) -> bool:
+        """To steer a trial into this branch's side would keep it from other work."""
+        is_new = branch is not self._branch and branch.statement in self._met
+        is_either = len(sides_of(branch.statement)) > 1 and bool(branch.statement.children)
+        return is_new and is_either and self._depth < _MOST_DEPTH
 
     def steers(self, branch: Branch, other: tuple[int, bool], wanted: bool | None) -> bool:
         """Into the side again, and into whatever else it finds that the job might do."""
@@ -110,10 +123,10 @@ class SideTrials:
             self._met.append(statement)
             self._trial.lines.append((statement.file, statement.line))
 
-    def raised(self, statement: Statement) -> None:
+    def raised(self, statement: Statement, error: BaseException) -> None:
         """The script may catch the error, and the rest of the side would then go unseen."""
         if self._trial and statement in self._inside and not statement.is_for:
-            self._trial.end(f"failed at line {statement.line}")
+            self._trial.end(f"failed at line {statement.line} with {error!r}")
 
     def iteration_begins(self) -> None:
         job = self._job
@@ -165,9 +178,15 @@ class SideTrials:
             return "had no time for every size in its loop"
         if self._job.framework.datasets.in_doubt() > self._datasets_in_doubt:
             return "had no time for all of its data"
-        branches = self._branches.values()
-        left = [b.statement for b in branches if b.statement in self._met and b.is_due and b.unrun]
-        return f"left a branch at line {left[0].line} untaken" if left else ""
+        for branch in self._branches.values():
+            line = branch.statement.line
+            if branch.statement not in self._met or not branch.is_due:
+                continue
+            if branch.problem and not branch.is_taken:
+                return f"came to a branch at line {line}, whose trial {branch.problem}"
+            if branch.unrun:
+                return f"left a branch at line {line} untaken"
+        return ""
 
 
 def _shapes_given(value: Any) -> Iterator[Hashable]:

@@ -86,7 +86,7 @@ class Sides:
         """Returns whether to go the other way, which only a trial does."""
         other = frame.f_lasti, not way
         assess(branch.facts, frame)  # it may just have read a made-up value
-        if self._trials.is_inside:
+        if self._trials.is_inside and not self._trials.must_fork_for(branch):
             return self._trials.steers(branch, other, branch.way_to_unrun(choice))
         branch.taken.add((frame.f_lasti, way))
         if self._job.session.settings.itinerary or not (

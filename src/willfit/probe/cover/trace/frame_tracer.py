@@ -54,7 +54,7 @@ class FrameTracer:
         elif event == "opcode" and self.facts:
             parts.sides.at_instruction(self.facts, frame, parts.own_statements.assess)
         elif event == "exception" and self.facts:
-            parts.guarded(parts.own_statements.raised, self.facts, frame)
+            parts.guarded(parts.own_statements.raised, self.facts, frame, argument[1])
         elif event == "return" and not (self.is_generator and _is_yielding(frame)):
             if self._caller:
                 self._caller.note_result(frame.f_code.co_name, argument)
@@ -79,6 +79,8 @@ class FrameTracer:
         if self._is_own:
             if self.last is None and not job.dataflow.is_bound(self._caller, frame.f_code):
                 parts.guarded(job.dataflow.bind, self._caller, statement, frame)
+            elif self.last is None and job.dataflow.constants_given.get(self._code):
+                parts.guarded(job.dataflow.check_constants_given, frame)
             self.facts = parts.own_statements.meet(statement, frame)
         self.last = statement
         if parts.background.due_handler:

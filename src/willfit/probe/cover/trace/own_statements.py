@@ -67,9 +67,9 @@ class OwnStatements:
             facts.spoils = facts.is_carried or bool(facts.sources(asked, dataflow.version, find))
         facts.assessed_in = loops[-1] if loops else None, dataflow.version
 
-    def raised(self, facts: StatementFacts, frame: FrameType) -> None:
+    def raised(self, facts: StatementFacts, frame: FrameType, error: BaseException) -> None:
         """An error that is caught is a branch too, as when a queue is polled."""
-        self._trials.raised(facts.statement)
+        self._trials.raised(facts.statement, error)
         if self._job.loops.running and not facts.tests and facts.terms:
             facts.tests += facts.terms
             self._job.dataflow.version += 1

@@ -1,5 +1,6 @@
 /* A trial is a fork that takes a branch which the real job may never take. So it must change
-   nothing outside itself, whatever the run's protection: only the system calls listed here pass. */
+   nothing outside itself, whatever the run's protection: only the system calls listed here pass.
+   Changes to files are left to the guard if that has given the trial a layer of its own. */
 #include "virtual.h"
 
 #include <dlfcn.h>
@@ -33,6 +34,7 @@ int willfit_fork(void (*tell_python)(void), char *journal, size_t size) {
     pid_t child = without_handlers ? without_handlers() : syscall(SYS_fork);
     if (child) return child;
     is_trial = true;
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a trial that is killed takes its own trials with it */
     put_journal_aside(journal, size);
     tell_python();
     return 0;
@@ -47,7 +49,7 @@ bool willfit_stop_sharing(void *start, size_t size) {
     return mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED;
 }
 
-/* Every descriptor that can be written leads to /dev/null. */
+/* Every descriptor that can be written leads to /dev/null, or into the trial's layer. */
 // clang-format off
 static const int harmless[] = {
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_close, SYS_lseek,
@@ -60,63 +62,77 @@ static const int harmless[] = {
     SYS_clock_gettime, SYS_gettimeofday, SYS_times, SYS_getrusage, SYS_sched_yield,
     SYS_sched_getaffinity, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid,
     SYS_getegid, SYS_getrandom, SYS_uname, SYS_sysinfo, SYS_umask, SYS_restart_syscall,
+    SYS_sendfile,
 };
-/* These seem to succeed, so that a branch that saves a checkpoint can run to its end. */
-static const int feigned[] = {
+/* Without a layer these seem to succeed, so that a branch that saves a checkpoint can go on. */
+static const int changes[] = {
     SYS_mkdir, SYS_mkdirat, SYS_rmdir, SYS_unlink, SYS_unlinkat, SYS_rename, SYS_renameat,
     SYS_renameat2, SYS_link, SYS_linkat, SYS_symlink, SYS_symlinkat, SYS_chmod, SYS_fchmod,
     SYS_fchmodat, SYS_utimensat, SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_fdatasync, SYS_flock,
+    SYS_lchown,
 };
 // clang-format on
 #define LENGTH(array) (sizeof array / sizeof *array)
 
 static int nowhere;
+static struct sigaction guards; /* its handler, if the trial has a layer */
 
-/* The guard's filter is still there, and its traps come first. */
-static long answer_to(int call) {
-    if (call == SYS_open || call == SYS_openat) return dup(nowhere);
-    for (size_t i = 0; i < LENGTH(feigned); i++)
-        if (call == feigned[i]) return 0;
-    return -ENOSYS;
+static bool is_change(int call) {
+    for (size_t i = 0; i < LENGTH(changes); i++)
+        if (call == changes[i]) return true;
+    return false;
 }
 
+/* The guard's filter is still there, and its traps come first. */
 static void on_trap(int signal, siginfo_t *trap, void *context) {
-    ((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = answer_to(trap->si_syscall);
+    int call = trap->si_syscall;
+    bool opens = call == SYS_open || call == SYS_openat;
+    if (guards.sa_sigaction && (opens || is_change(call)))
+        return guards.sa_sigaction(signal, trap, context);
+    long answer = opens ? dup(nowhere) : is_change(call) ? 0 : -ENOSYS;
+    ((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = answer;
 }
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define IF(test, value, otherwise) BPF_JUMP(BPF_JMP | test | BPF_K, value, 0, otherwise)
 #define GIVE(action) BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_##action)
-#define IF_READING(call, flags)                                                                    \
+#define IF_READING(call, flags, otherwise)                                                         \
     IF(BPF_JEQ, call, 4), LOAD(args[flags]),                                                       \
-        IF(BPF_JSET, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, 1), GIVE(TRAP), GIVE(ALLOW)
+        IF(BPF_JSET, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, 1), otherwise, GIVE(ALLOW)
 
 /* The guard keeps sigaction from replacing its own handler. */
 int __sigaction(int, const struct sigaction *, struct sigaction *);
 
-bool willfit_seal(int null_device) {
+bool willfit_seal(int null_device, bool has_layer) {
     nowhere = null_device;
+    struct sock_filter allow = GIVE(ALLOW), trap = GIVE(TRAP), feign = GIVE(ERRNO | 0);
     struct sock_filter start[] = {LOAD(arch),
                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0),
-                                  GIVE(TRAP),
+                                  trap,
                                   LOAD(nr),
-                                  IF_READING(SYS_open, 1),
-                                  IF_READING(SYS_openat, 2)};
-    struct sock_filter filter[LENGTH(start) + 2 * (LENGTH(harmless) + LENGTH(feigned)) + 3], *end = filter;
-    end = mempcpy(end, start, sizeof start);
+                                  IF_READING(SYS_open, 1, has_layer ? allow : trap),
+                                  IF_READING(SYS_openat, 2, has_layer ? allow : trap),
+                                  IF(BPF_JEQ, SYS_prctl, 4),
+                                  LOAD(args[0]),
+                                  IF(BPF_JEQ, PR_SET_PDEATHSIG, 1),
+                                  allow,
+                                  GIVE(ERRNO | ENOSYS),
+                                  IF(BPF_JEQ, SYS_ioctl, 1),
+                                  GIVE(ERRNO | ENOTTY)};
+    struct sock_filter filter[LENGTH(start) + 2 * (LENGTH(harmless) + LENGTH(changes)) + 1];
+    struct sock_filter *end = mempcpy(filter, start, sizeof start);
     for (size_t i = 0; i < LENGTH(harmless); i++) {
         *end++ = (struct sock_filter)IF(BPF_JEQ, harmless[i], 1);
-        *end++ = (struct sock_filter)GIVE(ALLOW);
+        *end++ = allow;
     }
-    for (size_t i = 0; i < LENGTH(feigned); i++) {
-        *end++ = (struct sock_filter)IF(BPF_JEQ, feigned[i], 1);
-        *end++ = (struct sock_filter)GIVE(ERRNO | 0);
+    for (size_t i = 0; i < LENGTH(changes); i++) {
+        *end++ = (struct sock_filter)IF(BPF_JEQ, changes[i], 1);
+        *end++ = has_layer ? allow : feign;
     }
-    *end++ = (struct sock_filter)IF(BPF_JEQ, SYS_ioctl, 1);
-    *end++ = (struct sock_filter)GIVE(ERRNO | ENOTTY);
     *end = (struct sock_filter)GIVE(ERRNO | ENOSYS);
     struct sigaction action = {.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER};
     struct sock_fprog program = {LENGTH(filter), filter};
-    return !__sigaction(SIGSYS, &action, NULL) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+    return !__sigaction(SIGSYS, &action, has_layer ? &guards : NULL) &&
+           !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
            !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
