@@ -52,9 +52,12 @@ class SeenData:
     def reusable(self) -> tuple[Any, Bulk] | None:
         """One to give in place of the next, if they are slow to make and are passed over anyway."""
         copies = self._largest.copies
-        if not (self.unseen and copies and self.time.is_slow) or self.may_vary:
-            return None
-        return copy_of(copies[0][0]), copies[0][1]
+        return (copy_of(copies[0][0]), copies[0][1]) if self.is_reused else None
+
+    @property
+    def is_reused(self) -> bool:
+        is_passed_over = self.unseen and self._largest.copies and self.time.is_slow
+        return bool(is_passed_over) and not self.may_vary
 
     @property
     def may_vary(self) -> bool:
@@ -122,6 +125,9 @@ class Datasets:
                 name, self._session.settings.timeout, self._holds_card_memory
             )
         return self._data[key]
+
+    def is_reused(self, key: Hashable) -> bool:
+        return key in self._data and self._data[key].is_reused
 
     def in_doubt(self) -> int:
         return sum(bool(d.unseen and d.may_vary and not d.is_capped) for d in self._data.values())

@@ -18,7 +18,8 @@ from ..data.feeds import Feed
 from ..data.items import array_shapes, shapes_in
 
 LOADER = dataloader._BaseDataLoaderIter
-_next = LOADER.__next__
+_WITH_WORKERS = dataloader._MultiProcessingDataLoaderIter
+_next, _ask_worker = LOADER.__next__, _WITH_WORKERS._try_put_index
 _LAST_BATCHES_RUN = 1
 _SAMPLES = 24
 
@@ -26,11 +27,7 @@ _SAMPLES = 24
 class LoaderFeed(Feed):
     def __init__(self, session: Session, datasets: Datasets, iterator: Any) -> None:
         self._iterator: Any = weakref.proxy(iterator)  # or its workers would never stop
-        self._length = None
-        if not isinstance(iterator._dataset, IterableDataset):
-            with suppress(TypeError):
-                self._length = len(iterator._index_sampler)
-        dataset = iterator._dataset
+        dataset, self._length = iterator._dataset, _length_of(iterator)
         super().__init__(session, datasets.get((id(dataset), self._length), type(dataset).__name__))
         self._round: _Round | None = None
         if self._length is None and not isinstance(dataset, IterableDataset):
@@ -55,6 +52,7 @@ class LoaderFeed(Feed):
             self.data.was_seen_whole = True
         with untraced():  # what a dataset does shows in its batches
             if not (self._session.is_trial and iterator._num_workers):
+                self._ask_workers()
                 return _next(iterator)
             batching = iterator._auto_collation, iterator._collate_fn, iterator._drop_last
             fetcher = _DatasetKind.create_fetcher(
@@ -64,17 +62,42 @@ class LoaderFeed(Feed):
         iterator._num_yielded += 1
         return batch
 
+    def _ask_workers(self) -> None:
+        """They are kept from working ahead on batches that would not be used."""
+        iterator = self._iterator
+        if isinstance(iterator, _WITH_WORKERS) and self._length is not None:
+            ahead = 1 if self.data.is_reused else iterator._prefetch_factor * iterator._num_workers
+            for _ in range(ahead - self._asked_of_workers):
+                _ask_worker(iterator)
+
+    @property
+    def _asked_of_workers(self) -> int:
+        iterator = self._iterator
+        return int(getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0))
+
     def room(self) -> int | None:
         if self._length is None:
             return None
-        iterator = self._iterator
-        asked_of_workers = getattr(iterator, "_send_idx", 0) - getattr(iterator, "_rcvd_idx", 0)
-        return self._length - self.drawn - asked_of_workers - _LAST_BATCHES_RUN
+        lost = self._asked_of_workers * self._session.is_trial
+        return self._length - self.drawn - lost - _LAST_BATCHES_RUN
 
     def _pass_undrawn(self, count: int) -> None:
+        """Those that workers have been asked for must be taken from them."""
+        unasked = count
         if self._length is not None:
-            next(itertools.islice(self._iterator._sampler_iter, count, count), None)
-        self._iterator._num_yielded += count
+            left = self._length - self.drawn - self._asked_of_workers - _LAST_BATCHES_RUN
+            unasked = max(0, min(count, left))
+            next(itertools.islice(self._iterator._sampler_iter, unasked, unasked), None)
+        self._iterator._num_yielded += unasked
+        for _ in range(count - unasked):
+            self._draw()
+
+
+def _length_of(iterator: Any) -> int | None:
+    with suppress(TypeError):
+        if not isinstance(iterator._dataset, IterableDataset):
+            return len(iterator._index_sampler)
+    return None
 
 
 class _Round:
@@ -135,7 +158,12 @@ class Loaders:
             self._iterators[id(iterator._index_sampler)] = iterator
             return iterator._willfit_feed.give()
 
-        LOADER.__next__ = next_batch
+        def ask_worker(iterator: Any) -> None:
+            length = _length_of(iterator)
+            if length is None or not datasets.is_reused((id(iterator._dataset), length)):
+                _ask_worker(iterator)
+
+        LOADER.__next__, _WITH_WORKERS._try_put_index = next_batch, ask_worker
 
     def do_without_workers(self) -> None:
         def iterate_alone(loader: Any) -> Any:
@@ -143,7 +171,7 @@ class Loaders:
             return dataloader._SingleProcessDataLoaderIter(loader)
 
         DataLoader.__iter__ = iterate_alone
-        dataloader._MultiProcessingDataLoaderIter._shutdown_workers = lambda iterator: None
+        _WITH_WORKERS._shutdown_workers = lambda iterator: None
 
     def live(self) -> dict[Hashable, Feed]:
         return {name: iterator._willfit_feed for name, iterator in self._iterators.items()}
