@@ -349,3 +349,51 @@ def test_loops_inside_one_of_unknown_length_are_not_searched_for_ever(check):
     """
     result = check(source, timeout=100)
     assert (result.verdict, result.stages[0].steps) == ("fits", 12 * 30 * 3)
+
+
+ENDINGS = {
+    "no limit": ("not limit or step < limit", "limit", "fits", ["endless"]),
+    "a distant limit": ("step < 40_000_000", "limit", "does-not-fit", []),
+    "a distant break": ("True", "step == 40_000_000", "does-not-fit", []),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_a_loop_is_stopped_only_if_nothing_can_end_it(check, impatient, name):
+    goes_on, breaks, verdict, stopped = ENDINGS[name]
+    source = f"""{TRAIN}
+        step = limit = 0
+        while {goes_on}:
+            train(torch.ones(200_000 if step == 700_000 else 64, 256))
+            step += 1
+            if {breaks}:
+                break
+        torch.empty(20 << 30, dtype=torch.uint8, device="cuda")
+    """
+    result = check(source, timeout=100)
+    assert (result.verdict, result.gaps) == (verdict, [])
+    assert [kind for kind in kinds(result.assumptions) if kind == "endless"] == stopped
+    assert result.peak.allocated_bytes > 390 * MiB
+
+
+def test_workers_do_not_make_slow_batches_that_are_passed_over(check, impatient):
+    source = f"""{TRAIN}
+        import os, time
+        class Slow:
+            def __len__(self):
+                return 500
+            def __getitem__(self, index):
+                time.sleep(0.3)
+                os.write(1, b"made\\n")
+                return torch.ones(64, 256)
+        loader = torch.utils.data.DataLoader(Slow(), num_workers=2, prefetch_factor=6)
+        for epoch in range(4):
+            for count, batch in enumerate(loader, 1):
+                train(batch)
+            os.write(1, b"epoch of %d\\n" % count)
+    """
+    result = check(source)
+    first, *later, _ = result.output.split("epoch of 500")
+    assert (result.verdict, len(later)) == ("fits", 3)
+    assert first.count("made") > 12
+    assert all(1 <= each.count("made") <= 3 for each in later)

@@ -37,6 +37,7 @@ NoteKind = Literal[
     "two-frameworks",
     "unsupported-card",
     # Covering the job
+    "endless",  # this loop cannot end, and was stopped once it had nothing new to show
     "forced",  # a branch was run out of turn
     "strayed",  # skipping upset this line
     "unreached-branch",  # of a graph

@@ -80,6 +80,7 @@ Assumption = Literal[
     "cudnn-benchmark",
     "data-seen",
     "driver-pool",
+    "endless",
     "fast-forward",
     "forced-branch",
     "guessed-peak",

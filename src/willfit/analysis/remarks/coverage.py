@@ -77,6 +77,9 @@ def coverage_assumptions(stage: Stage) -> Iterator[Remark]:
             f"{skipped} of {stage.name}'s loops would only have repeated others, and were skipped."
         )
         yield Remark("fast-forward", text)
+    for note in stage.noted("endless"):
+        text = "This loop never ends. It was stopped when it had nothing new to show."
+        yield Remark("endless", text, os.path.basename(note.detail))
     for note in stage.noted("forced"):
         text = "A branch that waits for the clock or chance was run out of turn, so maybe early."
         yield Remark("forced-branch", text, os.path.basename(note.detail))

@@ -37,7 +37,9 @@ class Term:
         self.unpredicted: Callable[[], list[Term] | None] | None = None
 
 
-def sources_of(term: Term, loop: Any, is_test: bool, steady: Any = None) -> int:
+def sources_of(
+    term: Term, loop: Any, is_test: bool, steady: Any = None, trusts_predictions: bool = True
+) -> int:
     """What may change it within the loop. A test also heeds the branches that set its flags."""
     found, seen, steady = 0, set(), {} if steady is None else steady
     # With each: the sources that count, and what a count and a made-up value become.
@@ -50,7 +52,7 @@ def sources_of(term: Term, loop: Any, is_test: bool, steady: Any = None) -> int:
         seen.add(state)
         for switch in [each for each in term.switches if each not in steady]:
             steady[switch] = True  # for the case that it follows from itself
-            steady[switch] = not sources_of(switch, loop, True, steady)
+            steady[switch] = not sources_of(switch, loop, True, steady, trusts_predictions)
         if any(steady[switch] for switch in term.switches):
             continue
         if term.loops is not None and loop not in term.loops:
@@ -63,7 +65,7 @@ def sources_of(term: Term, loop: Any, is_test: bool, steady: Any = None) -> int:
         heeds_guards &= not term.is_holder
         if term.is_guard:
             count_is, asked = OPAQUE, VALUE
-        still = term.unpredicted() if term.unpredicted else None
+        still = term.unpredicted() if term.unpredicted and trusts_predictions else None
         if still is not None:
             pending += [(part, wanted, 0, made_up_is, VALUE, heeds_guards) for part in still]
             wanted &= ~BY_STEP

@@ -20,12 +20,14 @@ from ..side_trials.sides import Sides
 from ..unseen_sizes import UnseenSizes
 from .ballast import Padding
 from .counters import ScriptCounter, ScriptCounters
+from .endings import is_ended_only_by_count, never_ends
 from .iterators import FARTHEST_JUMP
 from .itinerary import iterations_to_pass
 from .pace import Pace
 from .sources import ItemSources, SourceUse, feeds_to_draw, move_on, room_in
 
 _FARTHEST_SEARCH = 1 << 24
+_ENDLESS = 1_000_000  # iterations that are followed of a loop with no end
 _LAST_STEPS_RUN = 3
 _HORIZON = 1000  # iterations, over which a rate is taken
 _QUICKEST_ITERATION = 4e-4  # seconds
@@ -141,8 +143,11 @@ class Jumps:
         is_endless = count is None and not bounds
         count = most if count is None else count
         if is_endless and not feeds_to_draw(used, is_endless) and not loop.growth.is_known:
-            self._wait_for_the_clock(loop)
-            return 0, False
+            if self._trials.is_inside or not is_ended_only_by_count(loop, self._job.dataflow):
+                self._wait_for_the_clock(loop)
+                return 0, False
+            if never_ends(loop, self._job.dataflow):
+                count = min(count, self._left_of_endless(loop))
         keepers = self._keepers()
         extends = any(
             each.counter in keepers and (loop.value_after(each.name, _HORIZON) or 0) > each.value
@@ -153,6 +158,15 @@ class Jumps:
         has_keeper = extends or any(not each.is_list for each in keepers)
         count = loop.growth.limit(count, peak, has_keeper, is_epoch=bool(loop.children))
         return self._paced(loop, count, used), is_endless and bool(feeds_to_draw(used, is_endless))
+
+    def _left_of_endless(self, loop: Loop) -> int:
+        """Its user would stop it. It is followed far enough for all that a jump looks out for."""
+        left = _ENDLESS - loop.progress.into_run
+        if left <= 0 and loop.has_jumped:
+            self._report()
+            self._job.gaps.note("endless", loop.statement.where)
+            self._session.leave(0)
+        return max(left, 1)
 
     def _paced(self, loop: Loop, count: int, used: list[SourceUse]) -> int:
         if not count or self._trials.is_inside or self._session.settings.itinerary:
