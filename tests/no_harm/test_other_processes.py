@@ -1,7 +1,6 @@
 """A dry run signals, steers and talks to only its own processes, pipes and terminals."""
 
 import ctypes
-import ctypes
 import os
 import resource
 import subprocess
