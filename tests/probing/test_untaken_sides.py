@@ -441,3 +441,27 @@ def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
     """
     result = check(TRAIN + source)
     assert (result.verdict, takes(result, 300)) == ("fits", True), result.gaps
+
+
+def test_a_side_that_gives_up_and_the_helpers_that_it_calls_leave_no_gap(check):
+    source = """
+        import math, sys
+        def ranks():
+            count = 1
+            return count
+        def say(text, is_loud=True):
+            return text * ranks() if is_loud else missing
+        for step in range(10):
+            loss = train()
+            if not math.isfinite(loss):
+                say("diverged")
+                sys.exit(1)
+            if loss > 1e30:
+                say("too high")
+                raise OverflowError
+            if ranks() > 1:
+                torch.distributed.barrier()
+            list(map(say, [str(loss)]))
+    """
+    result = check(TRAIN + source)
+    assert (result.verdict, result.coverage.branches_tried) == ("fits", 2), result.gaps

@@ -11,6 +11,8 @@ FRAMEWORK_PACKAGES = (
 )
 _LAUNCHERS = ("absl", "click", "fire", "hydra", "typer")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+# A temporary file that is named for a library's module, which that library wrote from a template.
+_FROM_TEMPLATE = re.compile(r".*/(\w+)(?:\.[A-Za-z_]\w*){2,}_[a-z0-9_]{8}\.py$")
 _GENERATED = re.compile(r"/willfit-[^/]+/(?:inductor|triton)/|/(\w\w)/c\1[a-z2-7]{49}\.py$")
 
 
@@ -21,7 +23,7 @@ def is_generated(file: str) -> bool:
 
 def installed_package(file: str) -> str:
     """Empty if it belongs to none."""
-    installed = _INSTALLED.match(file)
+    installed = _INSTALLED.match(file) or _FROM_TEMPLATE.match(file)
     return installed[1] if installed else ""
 
 

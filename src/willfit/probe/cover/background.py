@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, Callable, Iterator
 
 from ..runtime.callers import package_of
+from .dataflow.clock_use import only_stamps
 from .dataflow.inert import is_inert
 from .dataflow.paths import evaluate
 from .dataflow.syntax import Statement, statements_of
@@ -52,8 +53,13 @@ class Background:
     def _try_the_clock(self, loop: Loop) -> None:
         """A library's timer, or a size that follows the clock, shows once the time has come."""
         job = self._job
-        files = job.clock.take_readers() - self._surveyed
+        readers = job.clock.take_readers()
+        files = readers.keys() - self._surveyed
         is_own = {file for file in files if package_of(file) == job.dataflow.program}
+        if not job.framework.can_fork:  # then a trial could not show them to be harmless
+            files -= {
+                file for file in files - is_own if only_stamps(file, frozenset(readers[file]))
+            }
         all_facts = job.dataflow.facts_of.values() if is_own else ()
         sizes = Term(size.term for each in all_facts for size in each.sizes if size.matters)
         files -= set() if sources_of(sizes, None, is_test=False) & CLOCK else is_own

@@ -39,7 +39,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.ahead, self.reads = 0.0, 0
-        self._readers: set[str] = set()  # the files that may act on what they read
+        self._readers: dict[str, set[int]] = {}  # the lines that may act on what they read
         self._is_real = set(_WAIT.split())
         for name in _CLOCKS:
             for suffix, unit in ("", 1), ("_ns", 10**9):
@@ -53,8 +53,8 @@ class Clock:
     def leap(self, seconds: float) -> None:
         self.ahead += seconds
 
-    def take_readers(self) -> set[str]:
-        readers, self._readers = self._readers, set()
+    def take_readers(self) -> dict[str, set[int]]:
+        readers, self._readers = self._readers, {}
         return readers
 
     def ahead_for_caller(self) -> float:
@@ -63,7 +63,8 @@ class Clock:
             return 0
         self.reads += 1
         if package not in _ONLY_REPORT:
-            self._readers.add(sys._getframe(2).f_code.co_filename)
+            reader = sys._getframe(2)
+            self._readers.setdefault(reader.f_code.co_filename, set()).add(reader.f_lineno)
         return self.ahead
 
     def _shifted(self, real: Any) -> Any:

@@ -225,6 +225,7 @@ class Dataflow:
         # A module's `forward` is not called by that name, so it may be any call in the statement.
         own_name = frame.f_code.co_name * any(call.name == frame.f_code.co_name for call in calls)
         calls = [call for call in calls if own_name in ("", call.name)]
+        is_mapped = caller is not None and not own_name and _is_mapped(frame.f_code, caller)
         with variables_of(frame) as names:
             for name in () if calls else parameters:
                 value = names.get(name)
@@ -236,8 +237,9 @@ class Dataflow:
                 self._variables[function, name, ""].parts.append(term)
         if caller:
             caller.returned[own_name].parts.append(self._variables[function])
+            given = parameters[:1] if is_mapped else parameters
             for call in calls:
-                for variable, parts in self._handed_over(call, function, parameters):
+                for variable, parts in self._handed_over(call, function, given):
                     variable.parts.append(Term(parts, is_linear=True))
                     variable.parts[-1].loops = caller.loops
 
@@ -268,15 +270,25 @@ class Dataflow:
             whole = [*others.values(), *(term for _, term in call.spread)]
             yield self._variables[function, rest.arg, "entries"], whole
 
-    def unsettle(self, statements: Iterable[Statement], cause: Term) -> None:
-        """These have not run here, but may at any time."""
+    def unsettle(
+        self, statements: Iterable[Statement], cause: Term, side: Statement | None = None
+    ) -> None:
+        """These have not run here, but may at any time.
+
+        With the statement of a `side`, what the functions that it calls keep to themselves is
+        left alone, since their other calls are not changed by it.
+        """
         self.version += 1
         for statement in statements:
-            for target in targets_of(statement.node):
-                for name in names_in(target):
+            function = function_of(statement)
+            is_called = side is not None and function not in (None, function_of(side))
+            is_called = is_called and not is_generator(function)
+            for name in (each for top in targets_of(statement.node) for each in names_in(top)):
+                is_local = isinstance(name, ast.Name) and scope_of(name.id, statement) is function
+                if not (is_called and is_local):
                     self.variable(name, statement).parts.append(cause)
-            if isinstance(statement.node, ast.Return):
-                self._variables[function_of(statement)].parts.append(cause)
+            if isinstance(statement.node, ast.Return) and not is_called:
+                self._variables[function].parts.append(cause)
 
     def unpredicted(self, formula: Formula, operands: dict[Any, Term]) -> list[Term] | None:
         conditions = [each for each in self.conditions[formula] if each]
@@ -293,6 +305,18 @@ def _raises_on_divergence(node: ast.If) -> bool:
     tests = getattr(node.test, "values", [node.test])
     is_of_finite = all(_FINITE_TESTS & set(map(name_called, ast.walk(each))) for each in tests)
     return is_of_finite and isinstance(node.body[-1], ast.Raise)
+
+
+def _is_mapped(code: CodeType, caller: StatementFacts) -> bool:
+    """Over one sequence, so that its other parameters keep their defaults."""
+    nodes = (node for top in caller.statement.expressions for node in ast.walk(top))
+    maps = (
+        node.args for node in nodes if isinstance(node, ast.Call) and name_called(node) == "map"
+    )
+    names = (
+        getattr(args[0], "id", getattr(args[0], "attr", "")) for args in maps if len(args) == 2
+    )
+    return code.co_name in names
 
 
 def _is_flag_or_table(value: Any) -> bool:

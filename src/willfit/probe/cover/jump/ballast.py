@@ -15,13 +15,13 @@ _MOST_BLOCKS = 32768  # for one jump
 
 
 class Padding:
-    """One entry that a list holds many times over, in place of those that were not made."""
+    """An entry of each list, which holds it many times over in place of those not made."""
 
-    def __init__(self, entry: Any) -> None:
-        self._entry, self._others, self._most = entry, 0, 0
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries, self._others, self._most = entries, 0, 0
 
     def _references(self) -> int:
-        return sys.getrefcount(self._entry)
+        return sum(map(sys.getrefcount, self._entries))
 
     def begin(self) -> None:
         self._others = self._references()

@@ -223,7 +223,8 @@ class Jumps:
     def _jump(self, loop: Loop, count: int, counts: list[CounterValue], steps: Trend) -> None:
         target, tensors = loop.iteration + count, self._framework.counts
         keepers = self._keepers() if loop.growth.is_known else []
-        padding = next((Padding(each.last_entry()) for each in keepers if each.is_list), None)
+        lists = [each for each in keepers if each.is_list]
+        padding = Padding([each.last_entry() for each in lists]) if lists else None
         if padding:
             padding.begin()
         entries = _entries_in(keepers)

@@ -10,6 +10,7 @@ import mmap
 import os
 import signal
 import stat
+import sys
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
@@ -44,6 +45,7 @@ class SideTrial:
         self._is_inner = session.is_trial
         self._highest_inner = 0, b""  # of its own trials: the peak, and the journal up to it
         self._guard = ctypes.CDLL(None)
+        self._expected: type | None = None
 
     def run(self) -> SideTrialResult | None:
         """Returns None in the fork, which must go on to call `end`."""
@@ -78,6 +80,10 @@ class SideTrial:
         if peak > self._highest_inner[0]:
             self._highest_inner = peak, self.journal() + journal
 
+    def expect_error(self, error: BaseException) -> None:
+        """The side ends by raising it."""
+        self._expected = type(error)
+
     def _begin(self, own_memory: int) -> None:
         self._peak.value = self._level
         try:
@@ -100,7 +106,8 @@ class SideTrial:
         # An error inside the side has ended it already. Without a layer, what it wrote is lost.
         has_layer = self._guard.willfit_has_trial_layer() & 1
         is_lost = error.startswith("FileNotFoundError") and not has_layer
-        self.end(f"failed with {error.rstrip('.')}" * bool(error and not is_lost))
+        is_excused = is_lost or getattr(sys, "last_type", object) is self._expected
+        self.end(f"failed with {error.rstrip('.')}" * bool(error and not is_excused))
 
     def end(self, problem: str = "") -> NoReturn:
         self._session.library.willfit_release_lines()

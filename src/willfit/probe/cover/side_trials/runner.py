@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from types import FrameType
 from typing import Any, Hashable, Iterator, Mapping
 
@@ -125,7 +126,12 @@ class SideTrials:
 
     def raised(self, statement: Statement, error: BaseException) -> None:
         """The script may catch the error, and the rest of the side would then go unseen."""
-        if self._trial and statement in self._inside and not statement.is_for:
+        if not self._trial or statement not in self._inside or statement.is_for:
+            return
+        is_sides_own = self._branch is not None and statement.parent is self._branch.statement
+        if is_sides_own and (isinstance(error, SystemExit) or type(statement.node) is ast.Raise):
+            self._trial.expect_error(error)
+        else:
             self._trial.end(f"failed at line {statement.line} with {error!r}")
 
     def iteration_begins(self) -> None:

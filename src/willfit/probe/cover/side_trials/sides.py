@@ -99,7 +99,7 @@ class Sides:
         if result is None:
             return True
         met = [statements_of(file, True)[line] for file, line in result.lines]
-        self._dataflow.unsettle(met, branch.guard)
+        self._dataflow.unsettle(met, branch.guard, branch.statement)
         is_forgiven = result.problem.startswith("failed") and branch.may_fail(self._dataflow)
         branch.note_tried(met)
         branch.problem = result.problem * (not is_forgiven) or branch.problem

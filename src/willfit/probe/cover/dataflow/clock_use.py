@@ -1,0 +1,68 @@
+"""Whether a library's file could act on the time, or only writes it down."""
+
+from __future__ import annotations
+
+import ast
+from functools import lru_cache
+from typing import Any, Iterator
+
+from ...runtime.flow import syntax_of
+from .paths import name_called
+
+_PASS_IT_ON = ("int", "float", "round", "abs", "min", "max", "total_seconds", "timestamp")
+_RECORDS = (ast.Dict, ast.JoinedStr)
+
+
+@lru_cache(maxsize=None)
+def only_stamps(file: str, lines: frozenset[int]) -> bool:
+    """The time that these lines read is never tested, divided into periods or returned."""
+    nodes = list(ast.walk(syntax_of(file)))
+    reads = {each for each in nodes if _is_read(each, lines)}
+    names: set[str] = set()
+
+    def is_time(node: Any) -> bool:
+        return any(each in reads or _name_of(each) in names for each in _operands(node))
+
+    count = -1
+    while count < len(names):
+        count = len(names)
+        for node in nodes:
+            if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and is_time(node.value):
+                targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
+                names.update(_name_of(each) for top in targets for each in _operands(top))
+                names.discard("")
+    return bool(reads) and not any(is_time(part) for node in nodes for part in _acted_on(node))
+
+
+def _is_read(node: Any, lines: frozenset[int]) -> bool:
+    is_call = isinstance(node, ast.Call) and node.lineno in lines
+    return is_call and (not node.args or name_called(node) == "now")
+
+
+def _name_of(node: Any) -> str:
+    """Attributes go by name alone."""
+    return str(getattr(node, "id", getattr(node, "attr", "")))
+
+
+def _operands(node: Any) -> Iterator[Any]:
+    """Less what goes into a record, or into a function that makes something else of it."""
+    if node is None or isinstance(node, _RECORDS):
+        return
+    yield node
+    if isinstance(node, ast.Call):
+        parts = [getattr(node.func, "value", None), *node.args]
+        parts *= name_called(node) in _PASS_IT_ON
+    elif isinstance(node, ast.Attribute):
+        parts = [node.value] * (node.attr in ("days", "seconds", "hour", "minute"))
+    else:
+        parts = list(ast.iter_child_nodes(node))
+    for part in parts:
+        yield from _operands(part)
+
+
+def _acted_on(node: Any) -> list[Any]:
+    is_period = isinstance(node, ast.BinOp) and isinstance(node.op, (ast.FloorDiv, ast.Mod))
+    is_order = isinstance(node, ast.Compare) and not isinstance(node.ops[0], (ast.Is, ast.IsNot))
+    if is_period or is_order:
+        return [node]
+    return [node.value] if isinstance(node, ast.Return) else []

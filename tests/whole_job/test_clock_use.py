@@ -1,0 +1,23 @@
+"""A library that reads the clock is harmless only if it cannot act on the time."""
+
+import pytest
+
+from willfit.probe.cover.dataflow.clock_use import only_stamps
+
+USES = {
+    "info['episode'] = {'t': round(now - self.began, 6)}": True,
+    "entry = Entry(name, time.localtime(now)[:6])": True,
+    "print(f'{now - self.began:.1f} s', count > 3)": True,
+    "if now - self.began > self.interval: run()": False,
+    "self.last = now; due = self.last >= limit": False,
+    "hours = int(now - self.began) // 3600": False,
+    "return max(0, now - self.began)": False,
+    "late = (now - self.began).total_seconds() > 60": False,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_stamp_is_told_from_a_timer(write, use):
+    path = write(f"def step(self):\n    now = time.time()\n    {use}\n")
+    assert only_stamps(str(path), frozenset({2})) == USES[use]
+    assert not only_stamps(str(path), frozenset({1}))
