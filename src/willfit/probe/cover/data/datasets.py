@@ -6,7 +6,7 @@ from typing import Any, Callable, Hashable
 
 from ....protocol.records.coverage import DataSeen
 from ...runtime.session import Session
-from .items import Bulk, any_part, array_shapes, bulk, copy_of, shapes_in
+from .items import Bulk, any_part, array_shapes, bulk, copy_of, elements_in, shapes_in
 from .measures import DrawingTime, LargestBatches, Lengths
 
 _SECONDS_IF_ALIKE, _SECONDS_IF_VARIED = 1.0, 20.0  # for data that cannot all be looked through
@@ -75,7 +75,9 @@ class SeenData:
         return self.varies and self._largest.stands_out(size)
 
     def describe(self, batch: Any, index: int) -> str:
-        shapes = [list(shape) for shape in shapes_in(batch)][:3]
+        found = list(shapes_in(batch))
+        largest = sorted(range(len(found)), key=lambda place: -elements_in(found[place]))[:3]
+        shapes = [list(found[place]) for place in sorted(largest)]
         return f"batch {index:,} of {self.name}, shaped {shapes}"
 
     def ran(self, size: Bulk, situation: Hashable) -> bool:

@@ -62,9 +62,13 @@ def copy_of(item: Any, depth: int = _DEPTH) -> Any:
     return copy.copy(item)
 
 
+def elements_in(shape: Shape) -> int:
+    return reduce(operator.mul, shape, 1)
+
+
 def bulk(item: Any) -> Bulk:
     shapes = list(shapes_in(item))
-    counts = [reduce(operator.mul, shape, 1) for shape in shapes]
+    counts = list(map(elements_in, shapes))
     squares = (count * max(shape[1:], default=1) for count, shape in zip(counts, shapes))
     return sum(counts), sum(squares)
 
