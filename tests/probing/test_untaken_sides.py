@@ -462,6 +462,8 @@ def test_a_side_that_gives_up_and_the_helpers_that_it_calls_leave_no_gap(check):
             if ranks() > 1:
                 torch.distributed.barrier()
             list(map(say, [str(loss)]))
+            for column in range(len(f"{time.time() - began:.0f} s")):
+                sys.stdout.write(" ")
     """
     result = check(TRAIN + source)
     assert (result.verdict, result.coverage.branches_tried) == ("fits", 2), result.gaps

@@ -10,7 +10,7 @@ from typing import Any, Hashable, Iterable, Iterator
 from ...runtime.frames import variables_of
 from ..predict.conditions import Condition
 from ..predict.formulas import Formula
-from .callees import is_array
+from .callees import is_array, origin_of
 from .expressions import Expressions
 from .facts import CallTerms, StatementFacts
 from .history import StatementHistory
@@ -66,7 +66,9 @@ class Dataflow:
         elif isinstance(node, (ast.If, ast.While)):
             facts.tests.append(walker.test(node.test))
         elif isinstance(node, ast.For):
-            items = holder(walker.term(node.iter))
+            is_bar = name_called(node.iter) == "range" and self._only_prints(node.body, walker)
+            parts = getattr(node.iter, "args", []) if is_bar else [node.iter]  # then it is no size
+            items = holder(Term(map(walker.term, parts), is_linear=True))
             facts.tests.append(items)  # it may have none
             in_generator = is_generator(function_of(facts.statement))
             facts.items.only_in = None if in_generator else set()
@@ -80,6 +82,14 @@ class Dataflow:
         elif not isinstance(node, (ast.Assert, ast.Raise, *SCOPES)):
             facts.terms += map(walker.term, parts)
             facts.tests += facts.terms * hasattr(node, "cases")
+
+    def _only_prints(self, body: list[Any], walker: Expressions) -> bool:
+        calls = (part for each in body for part in ast.walk(each) if isinstance(part, ast.Call))
+        return all(isinstance(each, ast.Expr) for each in body) and all(
+            name_called(call) in ("print", "write", "flush")
+            and origin_of(walker.value(call.func), self.program) in ("builtins", "io")
+            for call in calls
+        )
 
     def _read_assignment(
         self, node: Any, target: Any, facts: StatementFacts, walker: Expressions
