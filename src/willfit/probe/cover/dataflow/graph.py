@@ -247,9 +247,9 @@ class Dataflow:
                 self._variables[function, name, ""].parts.append(term)
         if caller:
             caller.returned[own_name].parts.append(self._variables[function])
-            given = parameters[:1] if is_mapped else parameters
+            passed = parameters[:1] if is_mapped else parameters
             for call in calls:
-                for variable, parts in self._handed_over(call, function, given):
+                for variable, parts in self._handed_over(call, function, passed):
                     variable.parts.append(Term(parts, is_linear=True))
                     variable.parts[-1].loops = caller.loops
 
