@@ -53,8 +53,10 @@ class Branch:
 
     @property
     def is_taken(self) -> bool:
-        """By the job itself, since it was tried."""
-        return bool(self.tried) and self.tried <= self.taken
+        """By the job itself since it was tried, and not just as far as the first of its tests."""
+        ran, tried = self._history.ran, self._history.tried
+        is_only_tried = any(ran.isdisjoint(s) and not tried.isdisjoint(s) for s in self.missed)
+        return bool(self.tried) and self.tried <= self.taken and not is_only_tried
 
     def note_tried(self, met: list[Statement]) -> None:
         self._history.tried.update(each for side in self.missed for each in side if each in met)
