@@ -75,34 +75,72 @@ class _DeferredCall:
         )
         self.autocast = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled()
         self.outputs: list[weakref.ref[Any]] = []
-        self.real: tuple[list[Any], list[Any]] | None = None  # its own inputs and outputs
+        # Once it is made: the end of its own graph, and the gradients that go in and come out.
+        self.root: Any = None
+        self._of_results: list[Any] = []
+        self._of_inputs: list[Any] = []
 
     def make(self, call_module: Any) -> None:
         with ExitStack() as stack:
             stack.enter_context(_native._ForceDispatchKeyGuard(*self.keys))
             stack.enter_context(torch.enable_grad())
             stack.enter_context(torch.autocast("cuda", *self.autocast))
-            inputs = tree_map_only(Tensor, _as_leaf, self.inputs)
+            inputs = tree_map_only(Tensor, self._cut_off, self.inputs)
             results = _tensors_in(call_module(self.answer.module(), *inputs[0], **inputs[1]))
             for stand_in, result in zip((output() for output in self.outputs), results):
                 if stand_in is not None:
                     stand_in.data = result.detach()
-        self.real, self.inputs = (_tensors_in(inputs), results), None
+            self.root = _Root.apply(self._of_results, *results)
+        self.inputs = None
+
+    def _cut_off(self, tensor: Any) -> Any:
+        """From the script's graph. A leaf would be kept until backward, unlike the real input."""
+        self._of_inputs.append(None)
+        if not tensor.requires_grad:
+            return tensor
+        place = self._of_inputs, len(self._of_inputs) - 1
+        return _Input.apply(place, self.deferred.anchor, tensor.detach())
 
     def backward(self, gradients: Any) -> list[Any]:
-        if self.real is None:
+        if self.root is None:
             self.deferred.give_gradients(self.answer.module())
             return [
                 torch.empty_like(t) if t.requires_grad else None for t in _tensors_in(self.inputs)
             ]
-        inputs, results = self.real
-        pairs = [(r, g) for r, g in zip(results, gradients) if g is not None and r.requires_grad]
-        torch.autograd.backward([r for r, _ in pairs], [g for _, g in pairs])
-        return [each.grad for each in inputs]
+        self._of_results[:] = gradients
+        torch.autograd.backward(self.root, torch.empty_like(self.root))
+        found, self._of_inputs[:] = self._of_inputs[:], [None] * len(self._of_inputs)
+        return found
 
 
-def _as_leaf(tensor: Any) -> Any:
-    return tensor.detach().requires_grad_(tensor.requires_grad)
+class _Input(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, place: Any, anchor: Any, tensor: Any) -> Any:
+        context.place = place
+        context.set_materialize_grads(False)
+        return tensor.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        gradients, index = context.place
+        gradients[index] = gradient
+        return None, None, None
+
+
+class _Root(torch.autograd.Function):  # type: ignore[misc]
+    """Leads to a call's results without keeping them."""
+
+    @staticmethod
+    def forward(context: Any, gradients: list[Any], *results: Any) -> Any:
+        context.gradients = gradients
+        return results[0].new_empty(0)
+
+    @staticmethod
+    def backward(context: Any, _: Any) -> Any:
+        pairs = zip(context.gradients, context.needs_input_grad[1:])
+        found = [gradient if is_wanted else None for gradient, is_wanted in pairs]
+        context.gradients.clear()
+        return (None, *found)
 
 
 def _tensors_in(value: Any) -> list[Any]:
@@ -134,7 +172,7 @@ class DeferredWork:
 
     def __init__(self, call_module: Any) -> None:
         self._call_module = call_module
-        self._anchor = torch.empty(0, device="cpu", requires_grad=True)
+        self.anchor = torch.empty(0, device="cpu", requires_grad=True)
         self._unmade: weakref.WeakValueDictionary[int, _DeferredCall] = (
             weakref.WeakValueDictionary()
         )
@@ -154,7 +192,7 @@ class DeferredWork:
             return answer.rebuilt(answer.tensors())
         self._calls += 1
         call = self._unmade[self._calls] = _DeferredCall(self, answer, (arguments, keywords))
-        outputs = _StandIn.apply(call, self._anchor, *_tensors_in(call.inputs))
+        outputs = _StandIn.apply(call, self.anchor, *_tensors_in(call.inputs))
         call.outputs = list(map(weakref.ref, outputs))
         return answer.rebuilt(outputs)
 
