@@ -323,6 +323,23 @@ def accumulation():
                 take(900)
 
 
+def _parts_of_a_step(devices):
+    return 16 // devices
+
+
+def accumulation_by_a_function():
+    index = updates = 0
+    while updates < N:
+        index += 1
+        is_accumulating = index % _parts_of_a_step(2) != 0
+        backward()
+        if not is_accumulating:
+            optimizer.step()
+            updates += 1
+        if not is_accumulating and updates == 444:
+            take(900)
+
+
 def accumulation_in_short_epochs():
     for epoch in range(N // 3):
         for index in range(30):

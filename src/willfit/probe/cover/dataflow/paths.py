@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 MISSING: Any = object()
 LENGTH = "len", ""
+RESULT = "<results>"  # the root of a path that stands for a call
 _PLAIN = (int, float, str, list, tuple, dict, type(None), ModuleType)
 _ARITHMETIC = ("int", "round", "ceil", "floor", "min", "max", "abs")
 _OPERATIONS = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.IfExp)
@@ -35,6 +36,19 @@ def path_of(node: ast.AST) -> Path | None:
         return None
     path = path_of(inner)
     return path and Path(path.root, (*path.steps, step))
+
+
+def period_of(node: ast.AST) -> Path | None:
+    """In `count % function()`, a stand-in for what that function last gave."""
+    is_remainder = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+    call: Any = getattr(node, "right", None)
+    if not (is_remainder and isinstance(call, ast.Call)) or path_of(call):
+        return None
+    return (
+        None
+        if name_called(call) in (*_ARITHMETIC, "float")
+        else Path(RESULT, (("item", name_called(call)),))
+    )
 
 
 def _is_plain_get(node: ast.Call) -> bool:

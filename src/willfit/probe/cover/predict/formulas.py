@@ -7,7 +7,7 @@ import operator
 from functools import reduce
 from typing import Any, Callable, Dict, Iterator
 
-from ..dataflow.paths import Path, name_called, path_of
+from ..dataflow.paths import Path, name_called, path_of, period_of
 from .arrays import floats, floor_divide, library, remainder
 
 Values = Dict[Path, Any]
@@ -117,7 +117,8 @@ def _is_arithmetic(node: ast.AST) -> bool:
     if isinstance(node, ast.Constant):
         return type(node.value) in (int, float)
     if isinstance(node, ast.BinOp):
-        return type(node.op) in _OPERATORS and all(map(_is_arithmetic, (node.left, node.right)))
+        parts = [node.left] if period_of(node) else [node.left, node.right]
+        return type(node.op) in _OPERATORS and all(map(_is_arithmetic, parts))
     if isinstance(node, ast.UnaryOp):
         return isinstance(node.op, ast.USub) and _is_arithmetic(node.operand)
     if isinstance(node, ast.Call) and name_called(node) in _FUNCTIONS:
@@ -126,9 +127,11 @@ def _is_arithmetic(node: ast.AST) -> bool:
 
 
 def _paths_in(node: ast.AST) -> Iterator[Path]:
-    path = path_of(node)
+    path, period = path_of(node), period_of(node)
     if path:
         yield path
+    elif period and isinstance(node, ast.BinOp):
+        yield from (*_paths_in(node.left), period)
     elif isinstance(node, ast.BoolOp):
         for part in filter(_is_test, node.values):
             yield from _paths_in(part)
@@ -137,12 +140,18 @@ def _paths_in(node: ast.AST) -> Iterator[Path]:
             yield from _paths_in(child)
 
 
+def _known(path: Path, values: Values) -> Any:
+    if isinstance(values.get(path, ()), tuple):
+        raise UnknownError
+    return values[path]
+
+
 def _number(node: Any, values: Values) -> Any:
-    path = path_of(node)
+    path, period = path_of(node), period_of(node)
     if path:
-        if isinstance(values.get(path, ()), tuple):
-            raise UnknownError
-        return values[path]
+        return _known(path, values)
+    if period:
+        return remainder(_number(node.left, values), _known(period, values))
     if isinstance(node, ast.Constant):
         return floats(node.value)
     if isinstance(node, ast.BinOp):

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, Hashable
 
 from ...runtime.frames import variables_of
-from ..dataflow.paths import Path, value_in
+from ..dataflow.paths import RESULT, Path, follow, value_in
 from ..dataflow.syntax import Statement
 from ..job import JobState
 from ..jump.counters import ScriptCounters, find_counter
@@ -27,7 +27,7 @@ class Operands:
             for path in statement.counted:
                 self._count(frame, names, path, statement, local, times=1)
             for formula in statement.formulas:
-                values = [self._operand(frame, names, path) for path in formula.paths]
+                values = [self._operand(frame, names, path, statement) for path in formula.paths]
                 condition, is_news = loop.meet(formula, statement, values)
                 job.dataflow.note_condition(formula, condition, is_news)
                 if condition and statement.is_own:  # a library may count where no line is followed
@@ -57,8 +57,11 @@ class Operands:
         elif self._job.model.is_inside:
             self._job.scout.spoil()
 
-    def _operand(self, frame: FrameType, names: Any, path: Path) -> Any:
+    def _operand(self, frame: FrameType, names: Any, path: Path, at: Statement) -> Any:
         """A tensor stands for its number only if it is counted up, and so is moved on by a jump."""
+        if path.root == RESULT:
+            facts = self._job.dataflow.facts_of.get(at)
+            return facts and follow(facts.results, path.steps)
         value, counts = value_in(frame, names, path), self._job.framework.counts
         if counts and type(value) is not int and hasattr(type(value), "numel"):
             name = find_counter(frame, names, path, None)[0]
