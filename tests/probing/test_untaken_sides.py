@@ -425,8 +425,8 @@ def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
         import sys
         sys.path.append(os.path.abspath("lib/site-packages"))
         from wrapper import call
-        def work(chunks):
-            if chunks > 0:
+        def work(chunks, **rest):
+            if chunks > 0 and not rest.get("is_routed"):
                 return train()
             return take(900) + {}["fails"]
         def count(number):
@@ -435,7 +435,7 @@ def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
         import math
         limit = None or math.inf
         for step in range(2000):
-            call(work, chunks=128), call(count, step)
+            call(work, chunks=128, labels=torch.ones(2)), call(count, step)
             if time.time() - began > limit:
                 take(901)
     """
@@ -467,3 +467,53 @@ def test_a_side_that_gives_up_and_the_helpers_that_it_calls_leave_no_gap(check):
     """
     result = check(TRAIN + source)
     assert (result.verdict, result.coverage.branches_tried) == ("fits", 2), result.gaps
+
+
+@pytest.mark.parametrize("rows", ["64", "100_000 if 120 < index < 140 else 64"])
+def test_what_cannot_change_between_iterations_leaves_no_gap(check, impatient, rows):
+    source = f"""
+        import glob
+        class Samples(torch.utils.data.Dataset):
+            def __init__(self):
+                self.names, found = [], glob.glob("*.py")
+                for index in range(len(found)):
+                    self.names += [found[index]] * 300
+            def __len__(self):
+                return len(self.names)
+            def __getitem__(self, index):
+                return torch.ones({rows}, 256)
+        def evaluate():
+            samples = Samples()
+            for index in range(len(samples)):
+                model(samples[index].cuda())
+        step = 0
+        while True:
+            train()
+            for group in optimizer.param_groups:
+                if "scale" in group:
+                    group["lr"] = group["scale"] / (1 + step**0.5)
+                group["lr"] = 1 / (1 + step**0.5)
+            if step % 400_000 == 9:
+                evaluate()
+            step += 1
+            if step == 10**6:
+                take(int(step**0.25))
+                break
+    """
+    result = check(TRAIN + source, timeout=100)
+    assert (result.peak.allocated_bytes > 190 * MiB) == (rows != "64")
+    assert kinds(result.gaps) in ([], ["unseen-sizes"] * (rows != "64")), result.gaps
+
+
+def test_a_trial_still_counts_when_the_job_passes_only_its_first_test(check, impatient):
+    source = """
+        updates = 0
+        for step in range(1, 10**7):
+            train()
+            is_due = math.gcd(step, 8) == 8
+            if is_due and updates % 100 == 0:
+                take(300)
+            updates = max(updates, int(step > 5))
+    """
+    result = check(TRAIN.replace("import datetime", "import math, datetime") + source, timeout=60)
+    assert (result.verdict, takes(result, 300)) == ("fits", True), result.gaps

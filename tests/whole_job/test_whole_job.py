@@ -21,7 +21,7 @@ JUMPING = """
     threshold sliced short_circuit two_conditions_together milestones count_in_a_buffer attribute
     countdown reset_counter epochs workers_and_zip endless_generator accumulation inference leak
     queue varied_batches count_in_a_scheduler count_in_the_model count_by_get queue_in_episodes
-    meters_for_each_epoch endless_sampler_and_heads
+    meters_for_each_epoch endless_sampler_and_heads accumulation_by_a_function
 """
 GROWING = "leak folds outputs_joined growing_tensor leak_of_small_tensors queue_in_episodes"
 TRAIN = """
@@ -397,3 +397,21 @@ def test_workers_do_not_make_slow_batches_that_are_passed_over(check, impatient)
     assert (result.verdict, len(later)) == ("fits", 3)
     assert first.count("made") > 12
     assert all(1 <= each.count("made") <= 3 for each in later)
+
+
+def test_a_step_that_wakes_the_scout_late_keeps_no_more_than_a_real_one(check):
+    source = """
+        layers = nn.ModuleList(nn.Linear(256, 256) for _ in range(12)).cuda()
+        optimizer = torch.optim.SGD(layers.parameters(), lr=0.1)
+        for step in range(60):
+            x = torch.ones(8192, 256, device="cuda")
+            for layer in layers:
+                with torch.autocast("cuda"):
+                    x = layer(x.float() * 2)
+            x = x + torch.ones(256 * (1 + int(step**0.5) // 7), device="cuda")[:1]
+            x.sum().backward()
+            optimizer.step()
+    """
+    scouted, full = check(source), check(source, no_skip=True)
+    assert scouted.coverage.steps_scouted > 5
+    assert scouted.peak.allocated_bytes == pytest.approx(full.peak.allocated_bytes, rel=0.05)

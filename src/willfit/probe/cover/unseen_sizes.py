@@ -6,7 +6,7 @@ from threading import Thread
 from typing import Iterator
 
 from .dataflow.syntax import Statement
-from .dataflow.terms import CLOCK, MADE_UP, OUTSIDE, SELECTED, sources_of
+from .dataflow.terms import CLOCK, FILES, MADE_UP, OUTSIDE, SELECTED, sources_of
 from .job import JobState
 from .loops.loop import Loop
 
@@ -30,7 +30,7 @@ class UnseenSizes:
     def _in(self, loop: Loop) -> Iterator[tuple[Statement, str]]:
         """They matter if the loop jumps."""
         for facts in list(self._facts_of.values()):
-            sizes = [size for size in facts.sizes if size.matters and loop in facts.loops]
+            sizes = [size for size in facts.sizes if size.matters and loop in facts.repeats_in]
             sources = max((size.unseen_sources(loop) for size in sizes), default=0)
             if sources:
                 yield facts.statement, f"A size here may follow from {_cause(sources)}."
@@ -61,5 +61,5 @@ class UnseenSizes:
 
 
 def _cause(sources: int) -> str:
-    causes = {CLOCK: "the clock", MADE_UP: "a score", OUTSIDE: "chance"}
+    causes = {CLOCK: "the clock", MADE_UP: "a score", OUTSIDE: "chance", FILES: "files"}
     return next((text for bit, text in causes.items() if sources & bit), "the step or the data")

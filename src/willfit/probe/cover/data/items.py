@@ -14,6 +14,7 @@ Shape = Tuple[int, ...]
 Bulk = Tuple[int, int]
 NOTHING: Bulk = (0, 0)
 _DEPTH = 4
+_SAMPLES = 24
 
 
 def shapes_in(item: Any, depth: int = _DEPTH, arrays_only: bool = False) -> Iterator[Shape]:
@@ -45,6 +46,16 @@ def _parts(item: Any) -> Any:
 
 def array_shapes(item: Any) -> tuple[Shape, ...]:
     return tuple(shapes_in(item, arrays_only=True))
+
+
+def samples_vary(dataset: Any) -> bool:
+    """In shape, among some that are spread over it. If they cannot be drawn, they may."""
+    try:
+        indices = range(0, len(dataset), len(dataset) // _SAMPLES + 1)
+        samples = map(dataset.__getitem__, indices)
+        return len({array_shapes(each) or tuple(shapes_in(each)) for each in samples}) > 1
+    except Exception:
+        return True
 
 
 def any_part(item: Any, test: Callable[[Any], bool], depth: int = _DEPTH - 1) -> bool:

@@ -71,6 +71,13 @@ def is_model(value: Any) -> bool:
     return any(base.__name__ == "Module" and base.__module__.startswith("torch.") for base in bases)
 
 
+def is_dataset(value: Any) -> bool:
+    bases = type(value).__mro__ * hasattr(type(value), "__len__")
+    return any(
+        base.__name__ == "Dataset" and base.__module__.startswith("torch.") for base in bases
+    )
+
+
 def is_array(value: Any) -> bool:
     return hasattr(type(value), "shape") and hasattr(type(value), "dtype")
 

@@ -16,6 +16,7 @@ from .syntax import statements_of
 from .terms import (
     CLOCK,
     DATA,
+    FILES,
     OPAQUE,
     OUTSIDE,
     PRESENCE,
@@ -34,7 +35,7 @@ _CHANGES = "append extend add insert pop popleft remove discard update clear set
 _SELECTIONS = ("where", "nonzero", "argwhere", "flatnonzero", "compress", "extract", "filter")
 _READS = ("item", "tolist", "cpu", "to", "numpy", "equal", "allclose")
 _ROUNDINGS = ("int", "round", "ceil", "floor")
-_ASKS_FILES = ("exists", "is_file", "is_dir", "stat", "glob", "iterdir", "read_text", "open")
+_ASKS_FILES = "exists is_file is_dir stat glob iterdir listdir read_text open"
 
 
 class CallReader:
@@ -164,8 +165,10 @@ def _only_tests_presence(callee: Any) -> bool:
 def _sources_of_call(origin: str, name: str, owner: Any) -> int:
     if package(origin) in callees.CLOCKS:
         return CLOCK
-    if "rand" in name or "random" in origin or (name in _ASKS_FILES and origin != UNKNOWN):
+    if "rand" in name or "random" in origin:
         return OUTSIDE
+    if name in _ASKS_FILES.split() and origin != UNKNOWN:
+        return FILES
     if name in ("next", "pop", "popleft"):
         return DATA
     if package(origin) in callees.PURE or origin == UNKNOWN or name == "getenv":

@@ -13,7 +13,7 @@ from . import callees
 from .callees import CONTAINERS, is_array
 from .calls import CallReader
 from .facts import StatementFacts
-from .paths import MISSING, attribute, evaluate, index_of, name_called, path_of
+from .paths import MISSING, attribute, evaluate, index_of, name_called, path_of, period_of
 from .sizes import Lookup, Size
 from .syntax import Statement
 from .terms import (
@@ -61,6 +61,10 @@ class Expressions:
             return term
         term = Term([term], is_linear=True)
         operands = {path_of(part): self.plain(part) for part in ast.walk(node) if path_of(part)}
+        for part in filter(period_of, ast.walk(node)):
+            operands[period_of(part)] = self.facts.returned[
+                name_called(getattr(part, "right", part))
+            ]
         term.unpredicted = partial(self.dataflow.unpredicted, formula, operands)
         return term
 
@@ -159,6 +163,8 @@ class Expressions:
             return structure_of(term, PRESENCE)
         if any(type(value) is str for value in values):
             is_key = isinstance(node.ops[0], (ast.In, ast.NotIn)) and isinstance(values[1], dict)
+            if is_key and isinstance(node.left, ast.Constant):  # then no other entry matters
+                term = Term([self.plain(node.comparators[0]), self.dataflow.entry(values[0])])
             return structure_of(holder(term) if is_key else term, STRUCTURE)
         for part, value in zip([node.left, *node.comparators], values):
             is_never = isinstance(value, float) and value in (0, math.inf)

@@ -25,6 +25,7 @@ class StatementFacts:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
         self.loops: set[Any] = set()  # in which it has run
+        self.repeats_in: set[Any] = set()  # those that were not sure to end then
         self.tests: list[Term] = []
         self.sizes: list[Size] = []
         self.inputs: list[Term] = []  # of the models that it calls

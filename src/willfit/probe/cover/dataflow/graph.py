@@ -181,6 +181,7 @@ class Dataflow:
             facts = self.read(loop.statement, frame)
             facts.items.only_in = {loop, *(facts.items.only_in or ())}
             facts.loops.add(loop)
+            facts.repeats_in.add(loop)
             self.version += 1
 
     def note_run_in(self, facts: StatementFacts, loops: list[Any]) -> None:
@@ -238,13 +239,7 @@ class Dataflow:
         is_mapped = caller is not None and not own_name and _is_mapped(frame.f_code, caller)
         with variables_of(frame) as names:
             for name in () if calls else parameters:
-                value = names.get(name)
-                term = Term(sources=DATA * (not _is_flag_or_table(value)))
-                if type(value) in (int, float):
-                    term.sources = 0
-                    given = self.constants_given.setdefault(id(frame.f_code), [])
-                    given.append((name, value, term))
-                self._variables[function, name, ""].parts.append(term)
+                self._take_from_library(function, name, names.get(name), frame.f_code)
         if caller:
             caller.returned[own_name].parts.append(self._variables[function])
             passed = parameters[:1] if is_mapped else parameters
@@ -252,6 +247,19 @@ class Dataflow:
                 for variable, parts in self._handed_over(call, function, passed):
                     variable.parts.append(Term(parts, is_linear=True))
                     variable.parts[-1].loops = caller.loops
+
+    def _take_from_library(
+        self, function: Statement, name: str, value: Any, code: CodeType
+    ) -> None:
+        term, aspect = Term(sources=DATA * (not _is_flag_or_table(value))), ""
+        if type(value) in (int, float):
+            term.sources = 0
+            self.constants_given.setdefault(id(code), []).append((name, value, term))
+        elif name == getattr(function.node.args.kwarg, "arg", None) and type(value) is dict:
+            aspect = "entries"  # so that the flags among them are told from the data
+            for key in [key for key in value if not _is_flag_or_table(value[key])]:
+                self.entry(key).parts.append(term)
+        self._variables[function, name, aspect].parts.append(term)
 
     def check_constants_given(self, frame: FrameType) -> None:
         """A wrapper passes a setting on, where a trainer gives a count."""

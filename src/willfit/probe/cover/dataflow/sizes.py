@@ -6,10 +6,10 @@ import ast
 import itertools
 from typing import Any, Callable
 
-from ..data.items import shapes_in
-from .callees import is_array
+from ..data.items import samples_vary, shapes_in
+from .callees import is_array, is_dataset
 from .paths import MISSING, name_called, number
-from .terms import COUNT, DATA, MADE_UP, OUTSIDE, Term, sources_of
+from .terms import COUNT, DATA, FILES, MADE_UP, OUTSIDE, Term, sources_of
 
 SAMPLES = 12
 _MOST_FIELDS = 64
@@ -49,7 +49,9 @@ class Size:
         One that keeps changing while the sizes do not is an offset or a value.
         """
         sources = sources_of(self.term, loop, is_test=False) & ~COUNT if self.matters else 0
-        moves = self.moves if self._values else sources & OUTSIDE
+        if len(self._values) > 1 and len(set(self._values)) == 1:
+            sources &= ~FILES  # those that the job writes itself would have changed it
+        moves = self.moves if self._values else sources & (OUTSIDE | FILES)
         is_explained = sources == DATA and loop.fingerprints.has_varied_data
         is_harmless = moves and (is_explained or not loop.fingerprints.varies)
         return 0 if is_harmless else sources
@@ -64,7 +66,10 @@ class Lookup(Size):
 
     def sample(self, evaluate: Callable[[ast.AST], Any], results: dict[str, Any]) -> None:
         holder = evaluate(self.node)
-        if not isinstance(holder, (list, tuple, dict)):
+        if is_dataset(holder):
+            if len(holder) != self._length:
+                self._length, self.matters = len(holder), samples_vary(holder)
+        elif not isinstance(holder, (list, tuple, dict)):
             self.matters = not hasattr(type(holder), "maxlen") and not callable(holder)
         elif isinstance(holder, dict) and len(holder) <= _MOST_FIELDS and str in map(type, holder):
             self.matters = False  # a record, whose fields are all read

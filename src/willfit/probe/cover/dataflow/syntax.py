@@ -60,6 +60,21 @@ class Statement:
             yield child
             yield from () if isinstance(child.node, SCOPES) else child.inside()
 
+    def leaves(self, loop: Statement) -> bool:
+        """Whether that loop is sure to end in an iteration that comes here."""
+        if loop not in self.loops or self.parent is None:
+            return False
+        blocks = (getattr(self.parent.node, name, []) for name in _BLOCKS)
+        block = next((each for each in blocks if self.node in each), [])
+        for each in self.parent.children:
+            if each.node in block and each.line >= self.line:
+                if any(isinstance(inner.node, ast.Continue) for inner in (each, *each.inside())):
+                    return False
+                breaks = isinstance(each.node, ast.Break) and each.loops[-1] is loop
+                if breaks or isinstance(each.node, ast.Return):
+                    return True
+        return self.parent.leaves(loop)
+
     def is_revisited_from(self, last: Statement | None) -> bool:
         """A `with` is met again as it ends, and an inner loop as it goes round."""
         is_inside = last is not None and self.line < last.line <= self.node.end_lineno

@@ -11,12 +11,13 @@ from typing import Any, Callable, Iterable
 COUNT = 1  # a straight line in a loop's count
 OPAQUE = 2  # any other function of it
 DATA = 4  # a loop's items, and the state of a library's object
-OUTSIDE = 8  # chance, files, other threads
+OUTSIDE = 8  # chance, other threads
 CLOCK = 16
 MADE_UP = 32  # read from the card in place of what weights would give
 SELECTED = 64  # a size that follows from such a value
+FILES = 128
 BY_STEP = COUNT | OPAQUE | DATA  # running every iteration settles these
-ALL = 127
+ALL = 255
 
 
 # What is asked of a value. Each ignores more of what it follows from than the one before.

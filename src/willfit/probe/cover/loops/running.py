@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Any, Iterable
 
 from ..dataflow.syntax import Statement
 from ..jump.growth import MemoryGrowth
@@ -14,7 +14,7 @@ class Loops:
 
     def __init__(self) -> None:
         self.running: list[Loop] = []  # outermost first
-        self._owners: list[object] = []  # the tracer of each one's frame
+        self._owners: list[Any] = []  # the tracer of each one's frame
         self._known: dict[tuple[Statement, Loop | None], Loop] = {}
         self.novelties = 0  # iterations that asked for something new
 
@@ -27,6 +27,11 @@ class Loops:
 
     def has_one_of(self, owner: object) -> bool:
         return any(owner is each for each in self._owners)
+
+    def going_on(self) -> list[Loop]:
+        """Less those whose frames are on their way to a `break` or a `return`."""
+        pairs = zip(self.running, self._owners)
+        return [loop for loop, at in pairs if not (at.last and at.last.leaves(loop.statement))]
 
     def all_known(self) -> list[Loop]:
         return list(self._known.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from types import FrameType
 from typing import Any, Hashable, Iterator, Mapping
 
@@ -15,6 +16,7 @@ from ...runtime.frames import variables_of
 from ..data.items import shapes_in
 from ..dataflow.facts import StatementFacts
 from ..dataflow.inert import assigned_by, sides_of, whole_of
+from ..dataflow.names import function_of, is_generator
 from ..dataflow.syntax import Statement
 from ..dataflow.terms import reaches
 from ..job import JobState
@@ -44,6 +46,7 @@ class SideTrials:
         self._met: list[Statement] = []
         self._iterations = self._rounds = self._novelties = self._datasets_in_doubt = 0
         self._depth = 0
+        self._turns: Counter[Hashable] = Counter()
         self.highest_sure = 0  # the peak of those that count whatever else is run
         self._leaps: list[float] = []
 
@@ -63,6 +66,7 @@ class SideTrials:
             self._trial, self._branch, self._side = trial, branch, side
             self._met, self._iterations, self._rounds = [], 0, 0
             self._depth += 1
+            self._turns.clear()
             self._inside = (
                 {each for s in branch.missed for each in whole_of(s)} if branch else set()
             )
@@ -153,13 +157,27 @@ class SideTrials:
         It is harmless if the job has made that very call, and no size waits to show later.
         """
         if self._job.framework.can_fork:
-            return
+            return self._count_turn(statements)
         with variables_of(call) as names:
             key = (*statements, *_shapes_given([names["arguments"], names["keywords"]]))
         if self._trial:
             is_known = key in self._calls and not self._leaps and not self._sets_a_size()
             self._trial.end("" if is_known else _NEEDS_THE_CARD)
         self._calls.add(key)
+
+    def _count_turn(self, statements: list[Statement]) -> None:
+        """A generator's loop is not followed, so its turns are told by the model's calls."""
+        loops = self._branch.statement.loops if self._trial and self._branch else ()
+        is_in_loop = loops and any(loops[0] in each.loops for each in statements)
+        if not is_in_loop or not is_generator(function_of(loops[0])) or self._is_in_side():
+            return
+        self._turns[tuple(statements)] += 1
+        if (
+            self._trial
+            and max(self._turns.values()) > _ITERATIONS_AFTER
+            and not self._is_repeated()
+        ):
+            self._trial.end(self._problem())
 
     def _end_at_eager_work(self) -> None:
         assert self._trial

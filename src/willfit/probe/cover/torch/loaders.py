@@ -15,13 +15,12 @@ from ...runtime.session import Session
 from ...runtime.tracing import untraced
 from ..data.datasets import Datasets
 from ..data.feeds import Feed
-from ..data.items import array_shapes, shapes_in
+from ..data.items import samples_vary
 
 LOADER = dataloader._BaseDataLoaderIter
 _WITH_WORKERS = dataloader._MultiProcessingDataLoaderIter
 _next, _ask_worker = LOADER.__next__, _WITH_WORKERS._try_put_index
 _LAST_BATCHES_RUN = 1
-_SAMPLES = 24
 
 
 class LoaderFeed(Feed):
@@ -130,10 +129,7 @@ class _Samples:
     def vary(self) -> bool:
         dataset, self._dataset = self._dataset, None
         if dataset is not None:
-            with suppress(Exception):
-                indices = range(0, len(dataset), len(dataset) // _SAMPLES + 1)
-                samples = map(dataset.__getitem__, indices)
-                self._vary = len({array_shapes(s) or tuple(shapes_in(s)) for s in samples}) > 1
+            self._vary = samples_vary(dataset)
         return self._vary
 
 

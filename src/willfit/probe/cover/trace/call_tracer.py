@@ -16,6 +16,8 @@ from ....protocol.packages import FRAMEWORK_PACKAGES
 from ...record.steps import Requests
 from ...runtime import tracing
 from ...runtime.callers import package_of, program_of, script_frames
+from ...runtime.frames import variables_of
+from ..dataflow.callees import is_dataset
 from ..dataflow.facts import StatementFacts
 from ..dataflow.syntax import statements_of
 from ..job import JobState
@@ -36,7 +38,7 @@ class CallTracer:
         self._owners: dict[int, tuple[bool | None, CodeType]] = {}
         self._unfollowed_inside: set[int] = set()  # a model
         self._thread = 0  # the one that is followed, once that has begun
-        self._has_looked = False
+        self._has_looked = self._is_in_dataset = False
         for function in tracing.ENTRIES:
             job.framework.hide(function)
         job.session.on_made_up_value.append(lambda: self._parts.guarded(self._see_made_up_value))
@@ -138,7 +140,11 @@ class CallTracer:
         if id(code) not in self._owners:
             self._meet(code)
         is_own = self._owners[id(code)][0]
-        if is_own is None:
+        if is_own is None or self._is_in_dataset:
+            return
+        if code.co_name == "__getitem__" and not is_running and _is_of_dataset(frame):
+            self._is_in_dataset = True  # as under a loader, what it does shows in its samples
+            tracing.listen(frame, self._until_sample_is_made)
             return
         if self._model.is_inside and not is_own and not counts_in_model(code):
             self._unfollowed_inside.add(id(code))
@@ -148,6 +154,10 @@ class CallTracer:
             tracing.listen(frame, tracer)
             if is_running:
                 tracer.catch_up(frame)
+
+    def _until_sample_is_made(self, frame: FrameType, event: str, argument: object) -> bool:
+        self._is_in_dataset = event != "return"
+        return self._is_in_dataset
 
     def _see_made_up_value(self) -> None:
         frames = script_frames()
@@ -160,6 +170,11 @@ class CallTracer:
                 self._parts.own_statements.read_made_up_value(tracer.facts, frame, is_around_loop)
                 return
             is_around_loop |= self._job.loops.has_one_of(tracer)
+
+
+def _is_of_dataset(frame: FrameType) -> bool:
+    with variables_of(frame) as names:
+        return is_dataset(names.get("self"))
 
 
 def _caller_of(frame: FrameType) -> StatementFacts | None:

@@ -53,6 +53,8 @@ class OwnStatements:
         if facts.assessed_in == (loops[-1] if loops else None, dataflow.version):
             return
         dataflow.note_run_in(facts, loops)
+        if not facts.repeats_in.issuperset(loops):
+            facts.repeats_in.update(self._job.loops.going_on())
         sizes = [size for size in facts.sizes if size.matters]
         if sizes and facts.assessed_in is None and facts.meetings <= SAMPLES:
             with variables_of(frame) as names:
