@@ -3,9 +3,11 @@
 import random
 
 from willfit.analysis import analyse
+from willfit.analysis.measures.usage import Usage
 from willfit.analysis.verdict import card_spec
 from willfit.cards import find_card
 from willfit.formats.capture import Capture, Frame, Framework, Run, Site, Stage, Tensor
+from willfit.formats.capture.file import load_capture
 from willfit.protocol.records.marks import Skip
 from willfit.public.results import public_result
 
@@ -54,6 +56,14 @@ def training(
 def capture_of(*stages, command=("python", "train.py"), gpu="RTX 2060"):
     card = card_spec(find_card(gpu))
     return Capture(list(command), [card], 0, [Run(card, False, "exited", 0, 1.0, list(stages))])
+
+
+def states_in(file):
+    """By GPU, the weights, gradients and optimizer state that are alive together."""
+    with open(file, "rb") as opened:
+        stages = load_capture(opened, file).runs[0].stages
+    stages = [stage for stage in stages if stage.events and not stage.is_aside]
+    return {stage.gpu: Usage(stage).state_bytes for stage in stages}
 
 
 def result_of(*stages, **options):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from willfit.analysis import analyse
 from willfit.analysis.comparison import compare_results
 from willfit.analysis.remarks.accepting import parse_accepted
+from willfit.analysis.remarks.builds import build_lacking
 from willfit.analysis.verdict import card_spec
 from willfit.cards import Card, catalogue, search_cards
 from willfit.cards.choose import Size, bytes_of, choose_cards, one_of_each_architecture
@@ -111,6 +112,8 @@ def _check(
     others = map(card_spec, one_of_each_architecture()) if all_gpus else ()
     for card in [*cards, *others]:
         if not _needs_own_run(card, capture.runs, asked_for=card in cards):
+            continue
+        if card not in cards and build_lacking(capture.runs[0], card):
             continue
         if card not in cards and not options.seconds_left:
             break

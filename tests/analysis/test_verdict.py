@@ -136,7 +136,7 @@ def test_a_run_is_carried_only_to_architectures_that_have_its_kernels(check):
 @pytest.mark.parametrize(
     ("line", "why"),
     [
-        ("torch.cuda.get_device_capability()", "asks what kind of card"),
+        ("if torch.cuda.get_device_capability() > (9, 0): pass", "asks what kind of card"),
         ("import ctypes; ctypes.CDLL('libcuda.so.1').cuLaunchKernel(None)", "beyond PyTorch's"),
         (ATTENTION.replace("64", "256"), "its attention"),
     ],
@@ -163,3 +163,5 @@ def test_a_card_that_the_wheel_lacks_still_gets_an_answer(write):
         assert result.verdict == "fits"
         built_for_it = arch in result.output.splitlines()[-1]
         assert ("unsupported-card" in kinds(result.assumptions)) != built_for_it
+        assert (gpu in result.cards_that_fit) == built_for_it
+        assert "K80" not in result.cards_that_fit + result.cards_unverified

@@ -43,7 +43,9 @@ def test_capacity_rule_is_safe_and_close_on_sighted_cards() -> None:
         rule = estimate_capacity(entry.nominal_gb * GIB, card.compute_capability, card.category)
         # The GH200 keeps back more than any other card.
         most = 1.0035 if card.name == "GH200" else 1
-        assert 0.95 <= rule / card.capacity_bytes <= most, card
+        # The rule's fixed reserve is a large share of 2 GB.
+        least = 0.9 if entry.nominal_gb == 2 else 0.95
+        assert least <= rule / card.capacity_bytes <= most, card
 
 
 def test_context_rule_covers_sighted_cards() -> None:
@@ -93,6 +95,9 @@ SPELLINGS = {
         "NVIDIA RTX PRO 6000 Blackwell Server Edition",
         "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",
     ],
+    "GTX 970": ["GeForce GTX 970"],
+    "GTX 960 4 GB": ["960 4GB"],
+    "K80": ["Tesla K80"],
     "T4": ["t4", "Tesla T4"],
     "A10": ["NVIDIA A10", "a10 24g"],
     "A10G": ["a10g", "A10G 24GB"],

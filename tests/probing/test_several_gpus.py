@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+from captures import states_in
 from conftest import ROOT, GiB, MiB, cli, kinds, needs_torch, one_line, snapshot
 
 import willfit
@@ -31,8 +32,7 @@ def check_ranks(check):
     return check_ranks
 
 
-def state_of(device):
-    """The weights, gradients and optimizer state that are alive together."""
+def tensors_of_floor(device):
     return device.floor_bytes - device.overhead["context"] - device.overhead["nccl"]
 
 
@@ -85,7 +85,8 @@ def test_ddp_ranks_skip_together_and_crowd_gpu_0(check_ranks, tmp_path):
     assert first.first_failure is None
     assert result.need_bytes == second.need_bytes > 16 * GiB > 3 * GiB > first.need_bytes
     for device in first, second:
-        assert state_of(device) == pytest.approx(4 * 256 * MiB, rel=1e-4)
+        # The weights, their gradients, Adam's two slots, and DDP's first and second buckets.
+        assert tensors_of_floor(device) == pytest.approx(6 * 256 * MiB, rel=1e-4)
         assert device.need_bytes == device.peak.allocated_bytes + sum(device.overhead.values())
     assert second.peak.parts["communication"] == 256 * MiB  # DDP's bucket
     assert first.overhead["other_processes"] == 256 * MiB + first.overhead["context"]
@@ -101,11 +102,12 @@ def test_ddp_ranks_skip_together_and_crowd_gpu_0(check_ranks, tmp_path):
 
 
 @needs_torch("2.6")  # for FSDP 2
-def test_512_ranks_are_two_processes_that_call_no_one():
+def test_512_ranks_are_two_processes_that_call_no_one(tmp_path):
+    saved = str(tmp_path / "job.willfit")
     with socket.create_server(("127.0.0.1", 0)) as cluster:
         endpoint = f"--rdzv-endpoint=127.0.0.1:{cluster.getsockname()[1]}"
         launcher = [*TORCHRUN, "--nnodes=64", "--nproc-per-node=8", "--rdzv-backend=c10d", endpoint]
-        result = willfit.check([*launcher, EXAMPLE, "--layers=2"], gpu="H100", gpus=512)
+        result = willfit.check([*launcher, EXAMPLE, "--layers=2"], gpu="H100", gpus=512, save=saved)
         cluster.setblocking(False)
         with pytest.raises(BlockingIOError):
             cluster.accept()
@@ -114,7 +116,8 @@ def test_512_ranks_are_two_processes_that_call_no_one():
     assert "alike-ranks" in kinds(result.assumptions)
     for device in result.devices:
         assert device.peak.parts["weights"] == 4 * GiB // 512
-        assert state_of(device) == pytest.approx(4 * 4 * GiB // 512, rel=1e-3)
+        assert states_in(saved)[device.gpu] == pytest.approx(4 * 4 * GiB // 512, rel=1e-3)
+        assert 0.9 * device.peak.parts["communication"] < tensors_of_floor(device)
 
 
 def test_one_process_on_several_gpus(check):
@@ -136,7 +139,7 @@ def test_one_process_on_several_gpus(check):
     )
     assert result.verdict == "fits", result.output
     first, second, third = result.devices
-    assert state_of(first) == 128 * MiB
+    assert tensors_of_floor(first) == 128 * MiB
     assert second.peak.parts["communication"] == 64 * MiB  # the replica
     assert not second.peak.parts["weights"]
     assert 192 * MiB <= second.peak.allocated_bytes < first.peak.allocated_bytes < 600 * MiB

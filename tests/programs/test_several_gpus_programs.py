@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from captures import states_in
 from conftest import ROOT, GiB, MiB, cli, kinds, one_line, snapshot
 
 import willfit
@@ -41,12 +42,12 @@ def assert_alike(shortcut, whole):
 @pytest.mark.parametrize("world", [2, 4])
 @pytest.mark.parametrize("engine", ["ddp", "fsdp1", "fsdp2", "tensor"])
 def test_each_rank_holds_its_share(engine, world):
-    whole = torchrun(world, EXAMPLE, f"--engine={engine}", ranks="all")
+    whole = torchrun(world, EXAMPLE, f"--engine={engine}", ranks="all", save="job.willfit")
+    states = states_in("job.willfit")
     share = 8 * GiB // (1 if engine == "ddp" else world)
     assert [device.count for device in whole.devices] == [1] * world
     for device in whole.devices:
-        parts, overhead = device.peak.parts, device.overhead
-        state = device.floor_bytes - overhead["context"] - overhead["nccl"]
+        parts, state = device.peak.parts, states[device.gpu]
         gradients = state - parts["weights"] - parts["optimizer"]
         print(engine, world, share, parts["weights"], gradients, parts["optimizer"])
         assert parts["weights"] == share

@@ -129,6 +129,7 @@ def test_ludwig_is_told_of_its_first_convolution(write):
     assert result.verdict == "does-not-fit"
     text = next(each.text for each in result.findings if each.kind == "single-allocation")
     assert "float32[128, 256, 300, 300] in image/conv_0, takes 10.99 GiB" in text
+    assert not {"A100 80 GB", "H200"} & {*result.cards_that_fit, *result.cards_unverified}
 
 
 def deepdanbooru(write, python, model, limit):

@@ -1,16 +1,21 @@
 """What follows from a run's observations before any figure does."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from willfit.formats.capture import Note, Run, Stage
 
 _NEGLIGIBLE = 0.001  # of the largest request
+# PyTorch's error goes on to describe the card that its allocator saw, which is not the user's.
+_ROOMY_CARD = re.compile(r" GPU \d+ has a total capaci?ty of .*")
 
 
 def interpreted(run: Run) -> Run:
     """A copy, which a second call leaves as it is."""
     stages = list(map(_with_plain_computation, run.stages))
+    if run.was_refused and not run.hard:
+        stages = [replace(stage, error=_ROOMY_CARD.sub("", stage.error)) for stage in stages]
     return replace(run, stages=[_with_unlike_ranks(stage, stages) for stage in stages])
 
 

@@ -1,14 +1,17 @@
 """Puts the figures of each stage and run together into the answer."""
 
+import math
 from dataclasses import fields, replace
 
 from willfit.analysis.interpreting import interpreted
 from willfit.analysis.measures.bfc_need import need_of_stage
+from willfit.analysis.measures.card_size import least_alike_capacity
 from willfit.analysis.measures.carrying import Carrying
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.thinning import make_profile
 from willfit.analysis.remarks.accepting import is_accepted
 from willfit.analysis.remarks.assumptions import find_assumptions
+from willfit.analysis.remarks.builds import build_assumptions, build_lacking
 from willfit.analysis.remarks.coverage import coverage_of, rerun_assumptions
 from willfit.analysis.remarks.findings import find_findings
 from willfit.analysis.remarks.gaps import find_gaps
@@ -63,7 +66,8 @@ class _JudgedRun:
         self.as_run = self.stage_needs
         self.stage_needs = [*self.stage_needs, *(harm.stage_need for harm in self.harms)]
         self.was_refused = run.was_refused
-        self._adapts = run.adapted_to_card
+        self._alike_from = least_alike_capacity(run)
+        self.is_tied = self._alike_from == math.inf
         self._carryings = [Carrying(stage_need, run) for stage_need in self.stage_needs]
         elsewhere = list(other_gpu_gaps(run, in_use, self.need_range(run.card)[1]))
         self.accepted += [gap for gap in elsewhere if is_accepted(gap, run.accepted)]
@@ -76,17 +80,17 @@ class _JudgedRun:
     def speaks_for(self, card: CardSpec) -> bool:
         """Kernels differ by architecture, and a script that adapts to its card differs by card."""
         same_class = card.compute_capability == self.run.card.compute_capability
-        return card == self.run.card or (same_class and not self._adapts)
+        return card == self.run.card or (same_class and card.capacity_bytes >= self._alike_from)
 
     def obstacle_to_others(self) -> str:
         """Why it cannot be carried over to other architectures, if it cannot."""
-        if self._adapts:
+        if self.is_tied:
             return "the job goes by the card's size"
         return next(filter(None, (carrying.obstacle for carrying in self._carryings)), "")
 
     def is_carried_to(self, card: CardSpec, in_use: int) -> bool:
         """Whether it fits on a card of another architecture, whatever may differ there."""
-        if self.gaps or self._adapts or card.local or not self._carryings:
+        if self.gaps or card.capacity_bytes < self._alike_from or card.local or not self._carryings:
             return False
         if not all(carrying.holds_for(card) for carrying in self._carryings):
             return False
@@ -222,7 +226,7 @@ def _other_cards(
         judge = judge if judge.speaks_for(other) else judged
         if other.capacity_bytes - in_use < judge.need_range(other)[1] or judge.was_refused:
             continue
-        if judge.verdicts_by_cap(other) - {"fits"}:
+        if judge.verdicts_by_cap(other) - {"fits"} or build_lacking(judge.run, other):
             continue
         verified = judge.verdict(other, in_use) == "fits"
         (fitting if verified else unverified).append(other.name)
@@ -250,7 +254,11 @@ def _judge(capture: Capture, runs: list[_JudgedRun]) -> tuple[Result, _JudgedRun
     tried = list(dict.fromkeys(harm.remark for harm in judged.harms))
     place = (stage_need.stage.gpu, stage_need.stage.rank) if stage_need else None
     stages = [each.stage for each in judged.as_run if (each.stage.gpu, each.stage.rank) == place]
-    assumptions = find_assumptions(judged.as_run, card) + rerun_assumptions(judged.run)
+    assumptions = [
+        *build_assumptions(judged.run, capture.cards),
+        *find_assumptions(judged.as_run, card, judged.is_tied),
+        *rerun_assumptions(judged.run),
+    ]
     capability = ".".join(map(str, card.compute_capability))
     result = Result(
         **vars(figures),

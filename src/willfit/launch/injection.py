@@ -59,7 +59,9 @@ def install_card(
 
 def _install_nvidia_smi(path: Path) -> None:
     """It runs in our own interpreter, without the probe, so that it is no stage of the job."""
-    command = shlex.join([sys.executable, "-I", "-S", str(virtual.NVIDIA_SMI)])
+    command = shlex.join(
+        [sys.executable, "-I", "-S", str(virtual.NVIDIA_SMI), str(path.parents[1])]
+    )
     path.parent.mkdir()
     path.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
     path.chmod(0o700)

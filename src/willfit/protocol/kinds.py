@@ -35,7 +35,7 @@ NoteKind = Literal[
     "reads-architecture",  # or with "bfloat16", only whether the card has that
     "reads-size",  # of the card
     "two-frameworks",
-    "unsupported-card",
+    "unsupported-card",  # only in older captures
     # Covering the job
     "endless",  # this loop cannot end, and was stopped once it had nothing new to show
     "forced",  # a branch was run out of turn

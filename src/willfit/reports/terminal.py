@@ -21,6 +21,7 @@ from willfit.reports.wording import (
     moment,
     next_command,
     ran_out,
+    unsupported,
     when,
 )
 from willfit.units import size_text
@@ -30,7 +31,6 @@ STYLES = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": 
 _URGENT_ASSUMPTIONS = {
     "in-use",
     "calibration",
-    "unsupported-card",
     "reads-card-size",
     "allocator-model",
     "guessed-peak",
@@ -51,6 +51,8 @@ def print_report(result: Result, console: Console, verbose: bool = False) -> Non
     if not verbose:
         _print_failure(result, console)
     console.print(plain(headline(result), "bold " + STYLES[result.verdict]), soft_wrap=True)
+    for warning in unsupported(result):
+        console.print(plain(warning, "bold yellow"), soft_wrap=True)
     if failure := when(result):
         console.print(plain(failure), soft_wrap=True)
     for block in _blocks(result, verbose):
@@ -93,6 +95,7 @@ def _blocks(result: Result, verbose: bool) -> Iterator[RenderableType]:
         yield _bars(result)
         yield _details(result, result.peak, verbose)
     shown = [a for a in result.assumptions if verbose or a.kind in _URGENT_ASSUMPTIONS]
+    shown = [each for each in shown if each.kind != "unsupported-card"]
     if result.findings or shown:
         yield _remarks(result.findings + shown, "cyan")
     if result.held_back:

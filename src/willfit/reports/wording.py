@@ -20,6 +20,7 @@ VERDICTS = {
 OVERHEAD = {
     "context": "context",
     "fragmentation": "fragmentation",
+    "refused": "the request that failed",
     "outside_allocator": "outside the allocator",
     "nccl": "NCCL",
     "reserve": "TensorFlow's reserve",
@@ -31,7 +32,9 @@ _PHASES = {"load": "while loading", "save": "while saving", "evaluation": "in ev
 
 
 def ran_out(result: Result) -> bool:
-    return result.hard and result.first_failure is not None
+    """Even without --hard, one request can be more than the virtual card will give."""
+    was_refused = result.verdict == "does-not-fit" and result.overhead.get("refused")
+    return bool(result.hard or was_refused) and result.first_failure is not None
 
 
 def headline(result: Result) -> str:
@@ -53,6 +56,12 @@ def headline(result: Result) -> str:
     if result.verdict == "unknown":
         return f"Could not tell for {target}: so far {needs.replace('at least ', '')}"
     return f"{VERDICTS[result.verdict]} on {target}: {needs}"
+
+
+def unsupported(result: Result) -> list[str]:
+    """These belong next to the headline, which speaks only of memory."""
+    remarks = (each for each in result.assumptions if each.kind == "unsupported-card")
+    return [f"{each.text} [{each.kind}]" for each in remarks]
 
 
 def moment(place: Place, result: Result) -> str:

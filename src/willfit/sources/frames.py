@@ -52,6 +52,13 @@ def parse_file(file: str) -> ast.AST:
     return _SourceFile(file).tree
 
 
+def _may_recover(handler: ast.ExceptHandler) -> bool:
+    ways_out = ast.Continue, ast.Break, ast.Return
+    has_way_out = any(isinstance(node, ways_out) for node in ast.walk(handler))
+    only_raises = isinstance(handler.body[-1], ast.Raise) and not has_way_out
+    return not only_raises and bool(_OUT_OF_MEMORY.search(ast.unparse(handler)))
+
+
 class _SourceFile:
     def __init__(self, file: str) -> None:
         try:
@@ -80,8 +87,7 @@ class _SourceFile:
         return [
             range(node.lineno, node.handlers[0].lineno)
             for node in ast.walk(self.tree)
-            if isinstance(node, ast.Try)
-            and any(_OUT_OF_MEMORY.search(ast.unparse(handler)) for handler in node.handlers)
+            if isinstance(node, ast.Try) and any(map(_may_recover, node.handlers))
         ]
 
     def catches_out_of_memory(self, line: int) -> bool:

@@ -15,6 +15,9 @@ CUDA_10_NAMES = (
 
 # Blocks and KiB of shared memory a multiprocessor (CUDA C++ Programming Guide).
 _LIMITS = {
+    (3, 7): (16, 112),
+    (5, 0): (32, 64),
+    (5, 2): (32, 96),
     (6, 0): (32, 64),
     (6, 1): (32, 96),
     (7, 0): (32, 96),

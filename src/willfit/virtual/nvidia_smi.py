@@ -1,6 +1,6 @@
 """The job's `nvidia-smi`: the forms of it that scripts read, answered from the virtual NVML.
 
-It runs as a script, with the standard library alone.
+It runs as a script, with the standard library alone. Its first argument is the run's directory.
 """
 
 import argparse
@@ -224,9 +224,17 @@ def answer(devices: list[Device], options: argparse.Namespace) -> list[str]:
     return log(devices, options.display) if options.query else table(devices)
 
 
+def _prints_to_user(run_directory: str) -> bool:
+    """Rather than to a part of the job. launch/process/streams.py leaves the mark."""
+    status = os.fstat(1)
+    return os.path.exists(f"{run_directory}/output-{status.st_dev}-{status.st_ino}")
+
+
 def main() -> int:
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    options = _parser().parse_args()
+    options = _parser().parse_args(sys.argv[2:])
+    if _prints_to_user(sys.argv[1]):
+        nvml.willfit_only_show_size()
     devices = [Device(nvml, index) for index in range(device_count(nvml))]
     if options.id:
         keys = "index", "uuid", "pci.bus_id"

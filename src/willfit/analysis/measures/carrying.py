@@ -13,6 +13,7 @@ import numpy
 
 from willfit.analysis.allocators.caching import MiB, round_up
 from willfit.analysis.measures.need import StageNeed
+from willfit.cards.builds import has_binary_for
 from willfit.formats.capture import CardSpec, Run, Stage, Tensor
 from willfit.protocol.records.marks import Attended
 
@@ -95,10 +96,7 @@ class Carrying:
         return in_backward or (is_named and not self._attentions)
 
     def _is_built_for(self, card: CardSpec) -> bool:
-        """A binary runs on later cards of its own major version."""
-        major, minor = card.compute_capability
-        binaries = re.findall(r"sm_(\d{1,2})(\d)\b", self._stage.noted("built-for")[0].detail)
-        return any(int(its) == major and int(lowest) <= minor for its, lowest in binaries)
+        return has_binary_for(self._stage.noted("built-for")[0].detail, card.compute_capability)
 
 
 def _output(stage: Stage, family: str, end: int) -> Tensor | None:

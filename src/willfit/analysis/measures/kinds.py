@@ -8,6 +8,7 @@ import numpy
 from numpy.typing import NDArray
 
 from willfit.analysis.allocators import model_of
+from willfit.analysis.measures.card_size import is_warm_up
 from willfit.analysis.measures.lives import Integers, Lives
 from willfit.formats.capture import Site, Stage
 
@@ -23,6 +24,7 @@ KINDS = (
     "scratch",
 )
 STATE = ("weights", "gradients", "optimizer")
+FIXED = (*STATE, "communication")  # whatever the batch
 
 Flags = NDArray[numpy.bool_]
 
@@ -89,14 +91,14 @@ def _classify_eager(stage: Stage, lives: Lives) -> Integers:
     # looks like the last temporaries, so those count too unless an optimizer showed which is which.
     grace = int(was_seen_as("gradients").any())
     outlives_phase = freed >= _ends_of_runs(phases[site]) + grace
-    is_shapeless = (tensor < 0) & is_at(lambda each: each.frames)
+    is_shapeless = (tensor < 0) & is_at(lambda each: each.frames) & ~was_seen_as("inputs")
     in_backward = is_at(lambda each: each.phase == "backward" and each.kind != "activations")
     rules: list[tuple[Flags, Any]] = [  # the first that holds
         # Whole weights, for a moment: the shards are the state.
         (is_at(lambda each: each.kind == "gathered"), codes["communication"]),
         (was_seen_as(*STATE, "scratch", "activations"), seen_as),
         (is_at(lambda each: each.kind == "communication") & (tensor >= 0), codes["communication"]),
-        (is_weight, codes["weights"]),
+        (is_weight | is_at(lambda each: is_warm_up(stage, each)), codes["weights"]),
         (is_shapeless & (freed > count), codes["workspaces"]),
         (is_shapeless, codes["temporaries"]),
         (in_backward & outlives_phase & has_weights_size, codes["gradients"]),

@@ -123,7 +123,7 @@ class StageNeed:
 
     def pool_range(self, card: CardSpec) -> tuple[float, float]:
         pool, allocated = self.pool_bytes, self.usage.allocated_bytes
-        slack = max(0, pool - allocated)
+        slack = max(0, pool - allocated - self._refused_bytes)
         margin = self.allocated_margin * allocated + _FRAGMENTATION_MARGIN * slack
         low = pool - margin if self.model_holds else allocated
         low = max(0, low - self.usage.counted_scratch_bytes - self.guess_margin.below)
@@ -187,7 +187,7 @@ class StageNeed:
         return Failure(**vars(place), requested_bytes=requested, condition=condition)
 
     def floor(self, card: CardSpec) -> int:
-        return min(self.usage.state_bytes + card.context_bytes + self.nccl.usual, self.need(card))
+        return min(self.usage.fixed_bytes + card.context_bytes + self.nccl.usual, self.need(card))
 
     def reserved(self, card: CardSpec, in_use: int) -> int:
         """The most that the allocator would hold: on this card or, failing there, a roomy one."""
@@ -200,11 +200,21 @@ class StageNeed:
             outcome = self.optional_scratch.under(math.inf)
         return outcome.peak_reserved
 
+    @property
+    def _refused_bytes(self) -> int:
+        """How far above the peak the request that ended the job would have gone."""
+        if self.refused_at is None:
+            return 0
+        usage, row = self.usage, self.stage.events[self.refused_at] - 1
+        wanted = int(usage.allocated_after[self.refused_at]) + self.stage.allocations.requested[row]
+        return max(0, min(wanted, self.pool_bytes) - usage.allocated_bytes)
+
     def figures(self, card: CardSpec, in_use: int) -> Figures:
         need, pool = self.need(card), self.pool_bytes
         overhead = {
             "context": card.context_bytes,
-            "fragmentation": pool - self.usage.allocated_bytes,
+            "fragmentation": pool - self.usage.allocated_bytes - self._refused_bytes,
+            "refused": self._refused_bytes,
             "reserve": 0,
             "nccl": self.nccl.usual,
             "outside_allocator": self.stage.use.peak_direct,

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy
 
-from willfit.analysis.measures.kinds import KINDS, STATE, Flags, classify
+from willfit.analysis.measures.card_size import is_warm_up
+from willfit.analysis.measures.kinds import FIXED, KINDS, STATE, Flags, classify
 from willfit.analysis.measures.lives import Lives
 from willfit.analysis.measures.parts import Part, Parts
 from willfit.analysis.measures.places import site_at, step_at, users_frame, where
@@ -16,6 +17,8 @@ from willfit.protocol.records.marks import Recurrent, Scratch
 
 _LISTED = 10
 _NOTABLE_RISE = 1.02
+NOTABLE_SHARE = 0.05  # of the peak
+_NOTABLE_BYTES = 16 << 20
 
 
 class Usage:
@@ -30,6 +33,9 @@ class Usage:
         # A block's slack can be removed.
         self._held = numpy.minimum(requested, lives.blocks.astype(numpy.uint64)).astype(int)
         self.state_bytes = lives.most_live(self._held * self.are_of(*STATE))
+
+    def is_notable(self, size: int) -> bool:
+        return size >= max(_NOTABLE_BYTES, NOTABLE_SHARE * self.allocated_bytes)
 
     def are_of(self, *kinds: str) -> Flags:
         """By row."""
@@ -62,8 +68,12 @@ class Usage:
 
     def largest_tensor(self) -> LargeTensor | None:
         rows, packed = self.stage.allocations, self.parts.packed
-        sizes = {max((size for size in rows.requested if size not in packed), default=0), *packed}
-        firsts = [rows.requested.index(size) for size in sizes if size in rows.requested]
+        warm_ups = [is_warm_up(self.stage, site) for site in self.stage.sites]
+        requested = rows.requested
+        if any(warm_ups):
+            requested = [s * (not warm_ups[at]) for s, at in zip(requested, rows.site, strict=True)]
+        sizes = {max((size for size in requested if size not in packed), default=0), *packed}
+        firsts = [requested.index(size) for size in sizes if size and size in requested]
         parts = [
             part
             for row in sorted(firsts)
@@ -119,12 +129,17 @@ class Usage:
         return self.lives.most_live(self._held * self.are_of("weights", "optimizer"))
 
     @cached_property
+    def fixed_bytes(self) -> int:
+        """The state with the buckets, replicas and gathered shards of it."""
+        return self.lives.most_live(self._held * self.are_of(*FIXED))
+
+    @cached_property
     def update_bytes(self) -> int:
         """The state with the optimizer's own temporaries, which no batch size changes either."""
         stage = self.stage
         updates = numpy.array([site.phase == "optimizer" for site in stage.sites])
         is_passing = self.are_of("temporaries") & updates[stage.allocations.site]
-        return self.lives.most_live(self._held * (self.are_of(*STATE) | is_passing))
+        return self.lives.most_live(self._held * (self.are_of(*FIXED) | is_passing))
 
     @cached_property
     def counted_scratch_bytes(self) -> int:

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 
 from willfit.analysis.allocators.unfollowed import unfollowed_settings
+from willfit.analysis.measures.card_size import is_warm_up
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.places import where
 from willfit.analysis.remarks.coverage import coverage_assumptions
 from willfit.analysis.remarks.value_assumptions import value_assumptions
 from willfit.analysis.result import Remark
-from willfit.formats.capture import CardSpec, Stage
-from willfit.protocol.kinds import NoteKind
+from willfit.formats.capture import CardSpec
 from willfit.protocol.records.marks import Guess, Recurrent
 from willfit.units import counted, size_text
 
 _NOTABLE_MARGIN = 0.02
 
 
-def find_assumptions(stage_needs: list[StageNeed], card: CardSpec) -> list[Remark]:
-    remarks = [remark for stage_need in stage_needs for remark in _of_stage(stage_need, card)]
+def find_assumptions(stage_needs: list[StageNeed], card: CardSpec, is_tied: bool) -> list[Remark]:
+    """`is_tied` is whether the run holds only for a card of its own size."""
+    remarks = [remark for stage_need in stage_needs for remark in _of_stage(stage_need, is_tied)]
     if stage_needs:
         low, high = map(size_text, card.context_range_bytes)
         text = f"The CUDA context takes {size_text(card.context_bytes)} ({low} to {high})."
@@ -25,23 +26,12 @@ def find_assumptions(stage_needs: list[StageNeed], card: CardSpec) -> list[Remar
     return list(dict.fromkeys(remarks))
 
 
-def _lines_of(stage: Stage, kind: NoteKind) -> list[str | None]:
-    sites = [stage.sites[note.site] for note in stage.noted(kind)]
-    return list(dict.fromkeys(where(stage, site) for site in sites if site.phase != "save"))
-
-
-def _of_stage(stage_need: StageNeed, card: CardSpec) -> Iterator[Remark]:
+def _of_stage(stage_need: StageNeed, is_tied: bool) -> Iterator[Remark]:
     stage = stage_need.stage
-    if stage.framework and stage.noted("unsupported-card"):
-        major, minor = card.compute_capability
-        text = (
-            f"torch {stage.framework.version} does not support {card.name} (compute capability "
-            f"{major}.{minor}). The memory figures stand, but the real job needs a build that does."
-        )
-        yield Remark("unsupported-card", text)
-    for line in _lines_of(stage, "reads-size")[:1]:
+    reads = [stage.sites[note.site] for note in stage.noted("reads-size") if is_tied]
+    for site in sorted(reads, key=lambda site: is_warm_up(stage, site))[:1]:
         text = "The job goes by the card's size, so the answer holds for this card alone."
-        yield Remark("reads-card-size", text, line)
+        yield Remark("reads-card-size", text, where(stage, site))
     if stage.was_rearranged:
         text = (
             "TensorFlow rearranged a graph to fit this card, so the answer holds for it alone, "

@@ -9,9 +9,15 @@ from willfit.analysis.measures.places import site_at
 from willfit.analysis.remarks.bfc_findings import pool_findings
 from willfit.analysis.remarks.timeline import timeline_findings
 from willfit.analysis.result import LargeTensor, Remark
-from willfit.formats.capture import CardSpec
+from willfit.formats.capture import CardSpec, Stage
 from willfit.units import counted, size_text
 
+_SHRINK = "Shrink one of its dimensions, or compute it in pieces."
+_FEED_BATCHES = (
+    "Keras copies the whole array that fit, evaluate or predict is given to the card, whatever "
+    "the batch size. Feed it batches instead, as from a keras.utils.PyDataset."
+)
+_NO_TENSORS = ("workspaces", "scratch", "temporaries")
 _DOMINANT_TENSOR = 0.3  # of the peak
 _NOTABLE_TENSOR_BYTES = 256 << 20
 _NOTABLE_FRAGMENTATION = 0.15  # of the peak
@@ -22,12 +28,13 @@ def find_findings(stage_need: StageNeed, card: CardSpec, in_use: int) -> list[Re
     """`stage_need` is of the stage that needs most."""
     finders = [_floor, pool_findings, timeline_findings, _single_allocation, _fragmentation]
     finders += [_memory_fraction, _recovery, _catching]
-    return [finding for finder in finders for finding in finder(stage_need, card, in_use)]
+    findings = [finding for finder in finders for finding in finder(stage_need, card, in_use)]
+    return sorted(findings, key=lambda finding: finding.kind == "pool")  # which advises nothing
 
 
 def tensor_text(tensor: LargeTensor) -> str:
     if tensor.shape is None:
-        return "workspace"
+        return "workspace" if tensor.kind in _NO_TENSORS else "storage"
     return f"{tensor.dtype or ''}[{', '.join(map(str, tensor.shape))}]"
 
 
@@ -41,7 +48,11 @@ def _floor(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remar
     if card.context_bytes >= room:
         what = f"the CUDA context alone takes {size_text(card.context_bytes)}"
     elif floor > room:
-        what = f"weights, gradients, optimizer state and the context take {size_text(floor)}"
+        usage = stage_need.usage
+        copies = "buffers for communication, " * (usage.fixed_bytes > usage.state_bytes)
+        what = (
+            f"weights, gradients, {copies}optimizer state and the context take {size_text(floor)}"
+        )
     else:
         what = f"the optimizer's step takes {size_text(updating)}, with the weights and its state"
     remedy = (
@@ -69,9 +80,16 @@ def _single_allocation(stage_need: StageNeed, card: CardSpec, in_use: int) -> It
     text = (
         f"One tensor, {tensor_text(tensor)}{layer}, takes {size_text(size)}: "
         f"{'more than the card has free' if size > room else share}. "
-        "Shrink one of its dimensions, or compute it in pieces."
     )
+    text += _FEED_BATCHES if _is_copied_by_keras(tensor, stage_need.stage) else _SHRINK
     yield Remark("single-allocation", text, tensor.where, tensor.step)
+
+
+def _is_copied_by_keras(tensor: LargeTensor, stage: Stage) -> bool:
+    rows = stage.allocations
+    sites = {at for at, size in zip(rows.site, rows.requested, strict=True) if size == tensor.bytes}
+    frames = (stage.frames[index] for site in sites for index in stage.sites[site].frames)
+    return any("keras" in frame.package and "data_adapter" in frame.file for frame in frames)
 
 
 def _fragmentation(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Remark]:
@@ -120,7 +138,14 @@ def _catching(stage_need: StageNeed, card: CardSpec, in_use: int) -> Iterator[Re
     stage, position = stage_need.stage, stage_need.fails_at(card, in_use)
     if position is None or stage_need.refused_at is not None:
         return
-    if any(stage.frames[index].catches_out_of_memory for index in site_at(stage, position).frames):
+    frames = (stage.frames[index] for index in site_at(stage, position).frames)
+    catchers = [frame.package for frame in frames if frame.catches_out_of_memory]
+    if catchers:
         place = stage_need.usage.place(position)
         text = "The script catches running out of memory here. --hard shows what it does next."
+        if "" not in catchers:
+            text = (
+                f"{catchers[0]} has a handler for running out of memory here. --hard shows "
+                "whether the job carries on."
+            )
         yield Remark("catches-out-of-memory", text, place.where, place.step)

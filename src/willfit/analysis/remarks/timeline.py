@@ -8,17 +8,26 @@ from itertools import pairwise
 
 from willfit.analysis.measures.need import StageNeed
 from willfit.analysis.measures.places import cause_at, site_at, step_at, users_frame, where
-from willfit.analysis.measures.usage import Usage
+from willfit.analysis.measures.usage import NOTABLE_SHARE, Usage
+from willfit.analysis.remarks.checkpoints import checkpoint_finding
 from willfit.analysis.result import Remark
 from willfit.formats.capture import CardSpec, Stage
 from willfit.protocol.records.marks import HeaviestBatch
 from willfit.units import counted, size_text
 
 _WARM_UP = 2  # the last step at which gradients, optimizer state and caches still appear
-_NOTABLE_SHARE = 0.05  # of the peak
-_NOTABLE_BYTES = 16 << 20
 _STEPS_TO_GROW = 3
 _OUTPUTS_TO_GROW = 8
+_KEEP_LESS = (
+    "Keep numbers (.item()) or copies on the host (.detach().cpu()), and delete models that are "
+    "done with."
+)
+_TRAINERS_GATHERING = "transformers", "nested_concat"
+_TRIM_OUTPUTS = (
+    "Trainer gathers every output of an evaluation on the card. Give it a "
+    "preprocess_logits_for_metrics that returns only what the metrics need. "
+    "eval_accumulation_steps also spares the card, but fills the host's memory instead."
+)
 
 
 @dataclass(frozen=True)
@@ -34,24 +43,24 @@ def timeline_findings(stage_need: StageNeed, card: CardSpec, in_use: int) -> Ite
         return
     failure = stage_need.fails_at(card, in_use)
     growth = _growth(usage, failure) or _growing_tensor(usage)
+    # A cause comes before its symptoms, so that the first advice is the one to follow.
+    yield from _evaluation_with_gradients(usage)
     if growth:
         yield _growth_remark(growth, usage, failure)
-    yield from _late_peak(usage, growth.bytes if growth else 0)
-    yield from _evaluation_with_gradients(usage)
-    yield from _kept_checkpoint(usage)
-
-
-def _is_notable(size: int, usage: Usage) -> bool:
-    return size >= max(_NOTABLE_BYTES, _NOTABLE_SHARE * usage.allocated_bytes)
+    checkpoint = checkpoint_finding(usage)
+    if not checkpoint or site_at(usage.stage, usage.peak_position).phase != "load":
+        yield from _late_peak(usage, growth.bytes if growth else 0)
+    if checkpoint:
+        yield checkpoint
 
 
 def _late_peak(usage: Usage, grown: int) -> Iterator[Remark]:
     """It is put down to a batch only where no condition could be the cause."""
     early = max((size for step, size in usage.step_peaks() if step <= _WARM_UP), default=0)
     extra = usage.allocated_bytes - early - grown
-    if not _is_notable(extra, usage):
+    if not usage.is_notable(extra):
         return
-    position = usage.first_reaching(int(usage.allocated_bytes * (1 - _NOTABLE_SHARE / 5)))
+    position = usage.first_reaching(int(usage.allocated_bytes * (1 - NOTABLE_SHARE / 5)))
     place, cause = usage.place(position), cause_at(usage.stage, position)
     batch = _largest_batch_at(usage.stage, position)
     if batch and not cause:
@@ -114,13 +123,13 @@ def _growth(usage: Usage, failure: int | None) -> _Growth | None:
         has_stopped = stage.steps[-1][1] - now > 2 * spacing
         fills_card = failure is not None and step_at(stage, failure) <= made_at[-1]
         is_bounded = has_stopped and not fills_card and not freed.isdisjoint(by_site[site])
-        if _is_notable(size, usage) and (not is_bounded or stage.sites[site].phase == "evaluation"):
+        if usage.is_notable(size) and (not is_bounded or stage.sites[site].phase == "evaluation"):
             return _Growth(size, max(1, now - first + 1), site)
     if stage.noted("keeps") and outputs:
         site = outputs.most_common(1)[0][0]
         first = min(by_site[site])
         size = sum(rows.block[row] for row in steps if row >= first)
-        return _Growth(size, 0, site) if _is_notable(size, usage) else None
+        return _Growth(size, 0, site) if usage.is_notable(size) else None
     return None
 
 
@@ -132,14 +141,18 @@ def _growing_tensor(usage: Usage) -> _Growth | None:
         alive[rows.site[row]].append(row)
     site = rows.site[stage.events[usage.peak_position] - 1]
     last = max(alive.get(site, [0]))
+    # One line may gather several outputs, which differ in all but their first dimension.
+    forms = [*((each.dtype, each.shape[1:]) for each in stage.tensors), None]
     made = [row for row in range(last + 1) if rows.site[row] == site]
+    alike = [row for row in made if forms[rows.tensor[row]] == forms[rows.tensor[last]]]
+    made = alike if len(alike) > _OUTPUTS_TO_GROW else made
     sizes = [rows.requested[row] for row in made]
     rises = sum(before < after for before, after in pairwise(sizes))
     is_steady = rises >= max(_OUTPUTS_TO_GROW, 0.9 * (len(sizes) - 1))
     generates = any(
         stage.frames[index].function == "generate" for index in stage.sites[site].frames
     )
-    if len(alive[site]) < 2 or not is_steady or generates or not _is_notable(sizes[-1], usage):
+    if len(alive[site]) < 2 or not is_steady or generates or not usage.is_notable(sizes[-1]):
         return None
     first = step_at(stage, stage.events.index(made[0] + 1))
     return _Growth(sizes[-1], step_at(stage, usage.peak_position) - first, site)
@@ -155,10 +168,9 @@ def _growth_remark(growth: _Growth, usage: Usage, failure: int | None) -> Remark
         text = f"Memory grows by {rate} a step, to {size_text(growth.bytes)}"
     step = None if failure is None else step_at(stage, failure)
     ending = "The job ends first" if step is None else f"The card fills at step {step:,}"
-    text += (
-        f", most of it made at {made}. {ending}. Keep numbers (.item()) or copies on the host "
-        "(.detach().cpu()), and delete models that are done with."
-    )
+    frames = (stage.frames[index] for index in stage.sites[growth.site].frames)
+    is_trainers = any((each.package, each.function) == _TRAINERS_GATHERING for each in frames)
+    text += f", most of it made at {made}. {ending}. {_TRIM_OUTPUTS if is_trainers else _KEEP_LESS}"
     return Remark("growth", text, keepers[0] if keepers else made, step)
 
 
@@ -177,7 +189,7 @@ def _evaluation_with_gradients(usage: Usage) -> Iterator[Remark]:
                 for row in usage.alive_at_peak
                 if stage.sites[rows.site[row]].frames[-len(outer) :] == outer
             ]
-            if call and _is_notable(sum(kept), usage):
+            if call and usage.is_notable(sum(kept)):
                 text = (
                     "A model in eval mode runs with gradients on, and keeps "
                     f"{size_text(sum(kept))} in {counted(len(kept), 'tensor')}. eval() "
@@ -187,27 +199,3 @@ def _evaluation_with_gradients(usage: Usage) -> Iterator[Remark]:
                 line = call if line.package else line
                 yield Remark("eval-with-grad", text, f"{os.path.basename(line.file)}:{line.line}")
                 return
-
-
-def _kept_checkpoint(usage: Usage) -> Iterator[Remark]:
-    stage, rows = usage.stage, usage.stage.allocations
-    if site_at(stage, usage.peak_position).phase == "load":
-        return
-    sizes = Counter[int]()
-    for row in usage.alive_at_peak:
-        if usage.kinds[row] not in ("weights", "optimizer"):
-            sizes[rows.site[row]] += rows.block[row]
-    loaded = {
-        site: size
-        for site, size in sizes.items()
-        if any(
-            stage.frames[i].file.endswith("torch/serialization.py")
-            for i in stage.sites[site].frames
-        )
-    }
-    if _is_notable(sum(loaded.values()), usage):
-        text = (
-            f"{size_text(sum(loaded.values()))} that torch.load put on the card is still there at "
-            'the peak. Load a checkpoint with map_location="cpu", or delete it once it is applied.'
-        )
-        yield Remark("kept-checkpoint", text, where(stage, stage.sites[next(iter(loaded))]))

@@ -125,6 +125,7 @@ class Framework:
     version: str
     cuda: str
     problem: str
+    architectures: str = ""  # that it has kernels for, by nvcc's names
 
 
 @dataclass(frozen=True)

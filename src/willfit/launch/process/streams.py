@@ -56,8 +56,11 @@ class Streams:
                     f"Cannot start {command[0]}: {error.strerror}. If it is a script, see its #! "
                     "line."
                 ) from None
-        if job.stdout:
-            self.outputs.append(job.stdout.fileno())
+            if job.stdout:
+                self.outputs.append(job.stdout.fileno())
+            # By this the job's nvidia-smi knows that nothing of the job reads what it prints.
+            shown = os.fstat(job.stdout.fileno() if job.stdout else terminal or 0)
+            (self._run_directory / f"output-{shown.st_dev}-{shown.st_ino}").touch()
         return job
 
     def _stand_ins(self, command: Sequence[str], theirs: ExitStack) -> dict[int, int]:

@@ -18,7 +18,8 @@ STEADY_STEPS_BETWEEN_JUMPS = 30
 STEADY_ALLOCATIONS = 100_000
 STEADY_SECONDS = 10.0
 NOTABLE_GROWTH = 1.005
-# One that keeps growing is stopped when a loop has kept so many times what the card holds.
+# One that keeps growing is stopped when a loop has kept more than the card holds, and the peak is
+# so many times that.
 CARDS_KEPT = 4
 
 MOST_ALLOCATIONS = 2_000_000
@@ -146,7 +147,10 @@ class Steps:
     def kept(self, size: int) -> None:
         """A long loop has kept so many bytes. Far past the card, the exact figure helps nobody."""
         settings = self._session.settings
-        if size > CARDS_KEPT * settings.capacity and settings.steps is None:
+        is_far_past = (
+            size > settings.capacity and self._peak_bytes() > CARDS_KEPT * settings.capacity
+        )
+        if is_far_past and settings.steps is None:
             self._stop("outgrown")
 
     def _stop(self, reason: StopReason) -> None:

@@ -27,6 +27,7 @@ class FrameworkImported(NamedTuple):
     version: str
     cuda: str
     problem: str
+    architectures: str = ""  # that it has kernels for, by nvcc's names
 
 
 class FrameworkUsed(NamedTuple):
@@ -34,6 +35,7 @@ class FrameworkUsed(NamedTuple):
     version: str
     cuda: str
     problem: str
+    architectures: str = ""
 
 
 class TrainsOnHost(NamedTuple):

@@ -34,7 +34,7 @@ def verdict_section(result: Result) -> Section:
     values = {
         "result": result,
         "headline": wording.headline(result),
-        "when": wording.when(result),
+        "when": "\n".join([*wording.unsupported(result), wording.when(result)]).strip(),
         "command": shlex.join(result.command),
         "next_command": wording.next_command(result),
         "rest": {wording.OVERHEAD[name]: size for name, size in result.overhead.items() if size},

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .recorder import JaxRecorder
 
 _OLDEST_RELEASE = (0, 6)
+_OLDEST_CARD_OF_CUDA_13 = 75
 _USUAL_FRACTION = 0.75
 _ALLOCATOR = "XLA_PYTHON_CLIENT_ALLOCATOR"
 
@@ -49,7 +50,7 @@ def attach(session: Session) -> JaxRecorder | None:
         except AttributeError:
             problem, recorder = "unknown-build", None
     described = "jax", jax.__version__, cuda
-    session.write(FrameworkImported(*described, problem))
+    session.write(FrameworkImported(*described, problem, _architectures(cuda)))
     _stop_training_on_host(session)
     if recorder is None:
         return None
@@ -69,6 +70,14 @@ def attach(session: Session) -> JaxRecorder | None:
         hardware_utils.has_visible_nvidia_gpu = lambda: True
     wrap(xla_bridge, "backends", start_backends)
     return recorder
+
+
+def _architectures(cuda: str) -> str:
+    """XLA compiles for any card that both JAX and its CUDA accept."""
+    oldest = getattr(xla_bridge, "MIN_COMPUTE_CAPABILITY", 0)
+    if int(cuda or 0) >= 13:
+        oldest = max(oldest, _OLDEST_CARD_OF_CUDA_13)
+    return f"compute_{oldest}" if cuda and oldest else ""
 
 
 def _find_plugin() -> str:

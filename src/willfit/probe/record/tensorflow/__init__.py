@@ -42,7 +42,7 @@ def attach(session: Session, tensorflow: Any) -> Attached | None:
                 _divert_own_runtime(session, symbols)
         except (LookupError, OSError):
             problem = "unknown-build"
-    session.write(FrameworkImported(*release.described, problem))
+    session.write(FrameworkImported(*release.described, problem, release.architectures()))
     peak = ctypes.c_size_t.in_dll(session.library, "willfit_peak_allocated")
 
     def stop_if_on_host() -> None:

@@ -7,10 +7,12 @@ import glob
 import importlib
 import os
 import re
+from contextlib import suppress
 from typing import Any
 
 _OLDEST_SECOND = (2, 16)
 _LAST_FIRST = (1, 15)
+_HEADERS = ("third_party/gpus", "external/local_config_cuda/cuda")
 # TensorFlow ignores the GPU if it cannot open any one of these.
 _LIBRARIES = {
     "nvidia-cuda-runtime-cu12": "libcudart.so.12",
@@ -42,6 +44,18 @@ class Release:
 
     def module(self, name: str) -> Any:
         return importlib.import_module("tensorflow.python." + name)
+
+    def architectures(self) -> str:
+        """As the header that it was compiled with lists them. It has PTX for the last."""
+        numbers: list[str] = []
+        for folder in _HEADERS:
+            header = os.path.join(self._folder, "include", folder, "cuda", "cuda_config.h")
+            with suppress(OSError), open(header) as file:
+                listed = "".join(re.findall(r"#define TF_CUDA_\w*CAPABILITIES(.*)", file.read()))
+                numbers = sorted(re.findall(r"\d+", listed.replace(".", "")), key=int)
+        # PTX does not help CUDA 10, whose cuBLAS and cuDNN fail on cards that came after them.
+        ptx = [] if self.is_old else numbers[-1:]
+        return " ".join([*(f"sm_{it}" for it in numbers), *(f"compute_{it}" for it in ptx)])
 
     def problem(self) -> str:
         if self.numbers != _LAST_FIRST and self.numbers < _OLDEST_SECOND:

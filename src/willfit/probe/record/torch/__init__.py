@@ -28,6 +28,7 @@ def attach(session: Session, on_first_allocation: Callable[[], None]) -> Recorde
         from .architecture import watch_architecture
         from .card import show_chosen_card
         from .gpu_count import watch_gpu_count
+        from .loaded import watch_loaded_tensors
         from .pools import follow_private_pools
         from .recorder import Recorder
 
@@ -47,6 +48,7 @@ def attach(session: Session, on_first_allocation: Callable[[], None]) -> Recorde
     follow_private_pools(session)
     watch_gpu_count(session)
     watch_architecture(session)
+    watch_loaded_tensors(session)
     return recorder
 
 
@@ -59,17 +61,15 @@ def _describe_setup(session: Session, config: AllocatorConfig) -> None:
     if hasattr(torch._C, "_cuda_getMemoryFraction"):
         session.write(FractionSet(torch._C._cuda_getMemoryFraction(torch.cuda.current_device())))
     flags, card = torch._C._cuda_getArchFlags() or "", session.settings.capability
+    session.write(
+        FrameworkUsed("torch", str(torch.__version__), torch.version.cuda or "", "", flags)
+    )
     if session.library.willfit_knows_attention():
         session.write(Noted("built-for", detail=flags))
-    binaries, ptx = (
-        [int(n) for n in re.findall(form + r"_(\d+)", flags)] for form in ("sm", "compute")
-    )
+    binaries = [int(number) for number in re.findall(r"sm_(\d+)", flags)]
     if binaries:
         nearest = max((number for number in binaries if number <= card), default=min(binaries))
         session.library.willfit_set_kernel_capability(nearest)
-        # A binary runs on later cards of its own major version; PTX on any later card.
-        if not card // 10 * 10 <= nearest <= card and not any(number <= card for number in ptx):
-            session.write(Noted("unsupported-card"))
 
 
 def _release() -> tuple[int, ...]:

@@ -10,18 +10,24 @@ import torch
 
 from ....protocol.records.allocator import FractionSet
 from ...runtime.session import Session
+from ..only_shown import is_only_shown
 from .recorder import Recorder
 
 
 def show_chosen_card(session: Session, recorder: Recorder) -> None:
     def total_memory(properties: object) -> int:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+        frame = sys._getframe(1)
+        is_torchs = frame.f_globals.get("__name__", "").startswith("torch.")
+        if not is_torchs and not is_only_shown(session, frame, "total_memory"):
             recorder.note("reads-size")
         return session.settings.capacity
 
     def as_on_chosen_card(query: Callable[..., tuple[int, int]]) -> Callable[..., tuple[int, int]]:
         def free_and_total(*arguments: object) -> tuple[int, int]:
-            recorder.note("reads-size")
+            if not torch.compiler.is_dynamo_compiling() and not is_only_shown(
+                session, sys._getframe(1), query.__name__
+            ):
+                recorder.note("reads-size")
             free, total = query(*arguments)
             if session.settings.hard:
                 return free, total

@@ -59,6 +59,8 @@ def distributed_kind(frames: list[FrameType]) -> str:
         module, function = str(frame.f_globals.get("__name__")), frame.f_code.co_name
         if frame.f_code is MODULE_CALL or not module.startswith("torch."):
             break
+        if function == "_to_kwargs":  # they move the batch to the card
+            return ""
         if module.startswith(_ENGINES):
             if _GATHERS.search(function):
                 return "gathered"

@@ -68,7 +68,12 @@ int list_holders(int card_slot, struct holder holders[MOST_HOLDERS]) {
 
 static _Atomic pid_t noted_by;
 
+static bool is_only_shown;
+
+void willfit_only_show_size(void) { is_only_shown = true; }
+
 void note_size_read(void) {
+    if (is_only_shown) return;
     the_usage()->size_was_read = true;
     noted_by = getpid();
     note("reads-size", current_site(false), "");
