@@ -14,6 +14,7 @@ from willfit.analysis.allocators.caching import SMALL_SEGMENT, round_up
 from willfit.analysis.allocators.model import ENDLESS_CARD
 from willfit.analysis.allocators.native import play_natively
 from willfit.analysis.allocators.playing import Outcome, play
+from willfit.analysis.allocators.repeats import with_repeats
 from willfit.analysis.allocators.requests import (
     LARGEST_SIZE,
     Requests,
@@ -33,6 +34,7 @@ class Replay:
     def __init__(self, stage: Stage) -> None:
         self._model = model_of(stage.allocator)
         self._requests, self._starts = requests_of(stage)
+        self._stage = stage
         self._outcomes: dict[tuple[float, int], Outcome] = {}
 
     def is_same_as(self, other: "Replay") -> bool:
@@ -80,6 +82,11 @@ class Replay:
     @cached_property
     def least_safe_limit(self) -> int:
         """The smallest limit at which, and above which, every request is met."""
+        limit = self._least_for_what_was_run()
+        longer = self._model.is_blind_to_limit and with_repeats(self._requests, self._stage)
+        return max(limit, self._descend(longer, enough=limit)) if longer else limit
+
+    def _least_for_what_was_run(self) -> int:
         search = self._descend if self._model.is_blind_to_limit else self._sample
         telling = _without_repeats(self._requests, self._starts)
         if telling is not self._requests:
@@ -95,13 +102,13 @@ class Replay:
             tries=max(_SAMPLING_BUDGET // max(len(requests.table), 1), _FEWEST_TRIES),
         )
 
-    def _descend(self, requests: Requests) -> int:
+    def _descend(self, requests: Requests, enough: int = 0) -> int:
         """Less room can succeed where more fails, so bisection would be wrong.
 
         But a run goes the same way under every limit from the one it had down to the most that it
-        held. So the next limit worth trying is just below that.
+        held. So the next limit worth trying is just below that. None below `enough` is tried.
         """
-        hopeless = max(0, requests.most_live) - 1
+        hopeless = max(0, requests.most_live, enough - SMALL_SEGMENT) - 1
         safe = self._play(requests, math.inf).peak_reserved
         tries = max(_SEARCH_BUDGET // max(len(requests.table), 1), _FEWEST_TRIES)
         while safe - SMALL_SEGMENT > hopeless:

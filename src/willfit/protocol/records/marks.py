@@ -17,6 +17,17 @@ class Skip(NamedTuple):
     is_scouted: bool = False  # the script's own code ran in them, or else they were jumped over
 
 
+ITERATIONS_MARKED = 32  # of each loop
+
+
+class IterationBegan(NamedTuple):
+    """One that is really run, unless a skip follows within it."""
+
+    loop: int
+    number: int
+    left: int  # the most that the loop may make after this one
+
+
 class HeaviestBatch(NamedTuple):
     """It was run for being the largest that a jump passed over."""
 
@@ -68,6 +79,7 @@ class PoolEnded(NamedTuple):
 # By the key under which a capture saves them.
 MARKS: dict[str, type[NamedTuple]] = {
     "skips": Skip,
+    "iterations": IterationBegan,
     "largest_batches": HeaviestBatch,
     "guesses": Guess,
     "unbounded": Unbounded,

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Callable
 
 from ....protocol.records.coverage import ConditionChanged, LoopTimed
+from ....protocol.records.marks import ITERATIONS_MARKED, IterationBegan
 from ...runtime import tracing
 from ..background import Background
 from ..dataflow.syntax import Statement
@@ -82,7 +83,16 @@ class LoopTracer:
             self._background.look_around(loop, frame)
         if loop.fingerprints.varies and (job.scout.is_on or framework.peers.are_some_absent):
             job.gaps.note("varied-shapes")
+        self._mark(loop)
         job.scout.iteration_begins(_may_scout(loop))
+
+    def _mark(self, loop: Loop) -> None:
+        progress = loop.progress
+        is_early = progress.iteration <= ITERATIONS_MARKED and progress.run_began == 1
+        if is_early and not self._job.scout.is_on:
+            left = ITERATIONS_MARKED if progress.left is None else max(0, progress.left)
+            number = self._loops.all_known().index(loop)
+            self._session.write(IterationBegan(number, progress.iteration, left))
 
     def end_iteration(self, loop: Loop, frame: FrameType) -> None:
         if self._session.settings.skips:
