@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 from types import FrameType
 from typing import Any, Hashable
 
 from ...runtime.frames import variables_of
+from ..dataflow.names import function_of, targets_of
 from ..dataflow.paths import RESULT, Path, follow, value_in
 from ..dataflow.syntax import Statement
+from ..dataflow.terms import CLOCK, Term, sources_of
 from ..job import JobState
 from ..jump.counters import ScriptCounters, find_counter
 from ..jump.jumps import Jumps
@@ -36,10 +39,18 @@ class Operands:
                             self._count(frame, names, path, statement, local, times=0)
                 if condition and job.model.is_inside and condition.moves:
                     job.scout.spoil()
-                # A library that never calls the model, such as a simulator, steers no size.
-                is_steering = statement.is_own or statement.package in job.model.callers
-                if condition and condition.has_strayed and is_steering:
+                if condition and condition.has_strayed and self._steers(statement, frame):
                     self._jumps.revoke(statement, "It tests a count that a jump could not move on.")
+
+    def _steers(self, statement: Statement, frame: FrameType) -> bool:
+        """Whether work could go unseen because its test lags behind the real job's."""
+        # A library that never calls the model, such as a simulator, steers no size.
+        if not (statement.is_own or statement.package in self._job.model.callers):
+            return False
+        facts = self._job.dataflow.facts_of.get(statement)
+        if facts and sources_of(Term(facts.tests), None, is_test=True) & CLOCK:
+            return False  # it only seemed to count, and its other side gets a trial
+        return not _gives_learning_rate(statement, frame)
 
     def _count(
         self,
@@ -68,3 +79,16 @@ class Operands:
             count = counts.read(value) if name in self._counters else None
             return value if count is None else count
         return value
+
+
+def _gives_learning_rate(statement: Statement, frame: FrameType) -> bool:
+    """To PyTorch's scheduler, and does nothing else. A test of that rate gets a trial."""
+    function, caller = function_of(statement), frame.f_back
+    if not (function and caller and caller.f_code.co_filename.endswith("/optim/lr_scheduler.py")):
+        return False
+    for each in function.inside():
+        is_text = isinstance(each.node, ast.Expr) and isinstance(each.node.value, ast.Constant)
+        is_local = targets_of(each.node) and all(type(t) is ast.Name for t in targets_of(each.node))
+        if not (is_text or is_local or isinstance(each.node, (ast.If, ast.Return))):
+            return False
+    return True
