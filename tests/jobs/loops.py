@@ -340,6 +340,30 @@ def accumulation_by_a_function():
             take(900)
 
 
+def warm_up():
+    def rate(step):
+        if step < 200:
+            return step / 200
+        return 1.0
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+    for step in range(N):
+        train()
+        schedule.step()
+        if step == 444:
+            take(900)
+
+
+def varied_batches_drawn_by_the_step():
+    chance = random.Random(0)
+    rows = [200_000 if index == 444 * 6 + 3 else chance.randrange(9, 999) for index in range(N * 6)]
+    batches = iter(DataLoader(rows, None, collate_fn=lambda count: torch.empty(count, 256)))
+    for _ in range(N):
+        for batch in [next(batches) for _ in range(6)]:
+            backward(batch)
+        optimizer.step()
+
+
 def accumulation_in_short_epochs():
     for epoch in range(N // 3):
         for index in range(30):

@@ -21,7 +21,8 @@ JUMPING = """
     threshold sliced short_circuit two_conditions_together milestones count_in_a_buffer attribute
     countdown reset_counter epochs workers_and_zip endless_generator accumulation inference leak
     queue varied_batches count_in_a_scheduler count_in_the_model count_by_get queue_in_episodes
-    meters_for_each_epoch endless_sampler_and_heads accumulation_by_a_function
+    meters_for_each_epoch endless_sampler_and_heads accumulation_by_a_function warm_up
+    varied_batches_drawn_by_the_step
 """
 GROWING = "leak folds outputs_joined growing_tensor leak_of_small_tensors queue_in_episodes"
 TRAIN = """

@@ -9,7 +9,7 @@ import operator
 from functools import lru_cache
 from typing import Any, Iterator
 
-from ..data.items import kind_of
+from ..data.items import array_shapes, kind_of
 
 FARTHEST_JUMP = 1 << 28
 _WRAPPERS = (enumerate, zip, map, itertools.islice)
@@ -35,6 +35,13 @@ class LoopIterator:
             for part in _parts_of(self.iterator)
             if type(part) in (*_WRAPPERS, *_MOVABLE)
         ]
+
+    @property
+    def goes_through_batches(self) -> bool:
+        """That lie in a list."""
+        parts = (part for part in _parts_of(self.iterator) if type(part) in _SEQUENCES)
+        lists = (part.__reduce__()[1][0] for part in parts)
+        return any(items and array_shapes(items[0]) for items in lists)
 
     def room(self) -> int | None:
         """How many of the next items are like the last ones. None if no end is in sight."""

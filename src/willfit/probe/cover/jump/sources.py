@@ -67,6 +67,8 @@ class ItemSources:
                 used.append(
                     SourceUse(name, source, trend, name in stay or positions.goes_round(name))
                 )
+            if given != last and _has_outer_batches(loop, name, source):
+                loop.fingerprints.note_varied_data()
             if isinstance(source, Feed) and source.can_look and given != last:
                 # At the first reading, an outer loop may have drawn.
                 if source.data.varies and last is not None:
@@ -102,6 +104,15 @@ class ItemSources:
         self._held[name] = feed
         self._watched.add(name)
         return True
+
+
+def _has_outer_batches(loop: Loop, name: Hashable, source: ItemSource) -> bool:
+    """As when a trainer draws those of a whole step, and then goes through them."""
+    outer = loop.parent
+    if outer is None or not outer.fingerprints.has_varied_data or loop.fingerprints.has_varied_data:
+        return False
+    is_own = isinstance(name, tuple) and name[0] is loop.statement
+    return is_own and isinstance(source, LoopIterator) and source.goes_through_batches
 
 
 def _title(iterator: object) -> str:
