@@ -52,13 +52,13 @@ def test_keras_fit_is_followed_through_both_phases(xla_python):
     assert {"late-peak", "pool"} <= set(kinds(result.findings))
     assert "updates: 480" in result.output
     assert result.complete, result.gaps
-    assert {"P100", "H200"} <= set(result.cards_unverified)
-    assert "Titan X Maxwell" not in result.cards_unverified  # older than the wheel's kernels
 
 
 def test_values_follow_real_data_and_pass_checks(xla_python):
     result = willfit.check([xla_python, ROOT / "tests/jobs/tensorflow_values.py"], gpu="T4")
     assert result.verdict == "fits", result.output
+    assert {"P100", "H200"} <= set(result.cards_unverified)
+    assert "K80" not in result.cards_unverified  # it is older than the wheel's kernels
     assert json.loads(re.search(r"^seen (.*)", result.output, re.M)[1]) == {
         "lengths": [2, 3],
         "kept": [5],

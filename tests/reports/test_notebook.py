@@ -32,7 +32,8 @@ def test_a_cell_is_checked_and_changes_nothing(shell, write):
     assert (kept.read_text(), "x" in shell.user_ns) == ("mine", False)
     assert "Does not fit" in kept.with_name("cell.html").read_text()
     shown = result._repr_mimebundle_()
-    assert "Next: %%willfit --gpu 'RTX 2060' --all-gpus" in shown["text/plain"]
+    assert "Fits on" in shown["text/plain"]
+    assert "Next:" not in shown["text/plain"]  # `fix` cannot take a cell, and no card is in doubt
 
 
 def test_a_cell_that_needs_the_notebooks_variables_is_told_so(shell):

@@ -38,6 +38,7 @@ _URGENT_ASSUMPTIONS = {
     "forced-branch",
     "no-fast-forward",
     "alike-ranks",
+    "rearranged-graph",
 }
 _FAILURES = {"script-failed", "timeout", "no-gpu-use", "ranks-stuck"}
 _BAR_WIDTH = 16

@@ -34,8 +34,8 @@ def _of_stage(stage_need: StageNeed, is_tied: bool) -> Iterator[Remark]:
         yield Remark("reads-card-size", text, where(stage, site))
     if stage.was_rearranged:
         text = (
-            "TensorFlow rearranged a graph to fit this card, so the answer holds for it alone, "
-            "and the range is wider. On a larger card the job may take more."
+            "TensorFlow rearranged a graph to fit this card, as by swapping tensors to the host. "
+            "The peak may then vary from run to run, and a larger card may see far more."
         )
         yield Remark("rearranged-graph", text)
     if not stage_need.model_holds:
