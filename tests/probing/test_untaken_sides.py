@@ -486,9 +486,10 @@ def test_what_cannot_change_between_iterations_leaves_no_gap(check, impatient, r
             samples = Samples()
             for index in range(len(samples)):
                 model(samples[index].cuda())
-        step = 0
+        step, mode, metrics = 0, "train", {{"train": {{"loss": []}}}}
         while True:
             train()
+            metrics[mode]["loss"].append(model.bias.mean().item())
             for group in optimizer.param_groups:
                 if "scale" in group:
                     group["lr"] = group["scale"] / (1 + step**0.5)

@@ -56,6 +56,7 @@ class CallReader:
             parts = [*map(walker.plain, filter(None, [receiver])), self._dataflow.entry(keys[0])]
         is_work = origin != OWN and not callees.is_quiet(origin, name)
         is_work &= origin not in ("builtins", "bisect", "collections") or name == "range"
+        is_work &= (origin, name) != (UNKNOWN, "append")  # as with a list that has a plain name
         sizes = package(origin) in (*FRAMEWORK_PACKAGES, UNKNOWN, MODEL)
         given = [walker.use(each, sizes) if is_work else walker.term(each) for each in node.args]
         keywords = [
