@@ -24,7 +24,13 @@ from willfit.fixes.settings.roles import Role, role_by_name
 from willfit.fixes.settings.text_files import TextFile
 from willfit.formats.journal.setting_sources import SettingSources
 from willfit.launch import Options, dry_run
-from willfit.protocol.records.setting_sources import DefaultKey, DefaultKeyword, ModuleLoaded
+from willfit.protocol.records.setting_sources import (
+    DefaultKey,
+    DefaultKeyword,
+    Flag,
+    ModuleLoaded,
+    Parser,
+)
 from willfit.sandbox import Protection
 
 CONFIGS = {
@@ -283,6 +289,17 @@ def test_keywords_that_a_call_lacks_are_added(call, changed, write):
     assert list(edited_files(dict.fromkeys(absent, 2)).values()) == [changed] * bool(changed)
 
 
+@pytest.mark.parametrize(("ending", "is_reached"), [('\\\n  "$@"', True), ("--lr $2", False)])
+def test_flags_reach_a_program_through_a_script_that_hands_its_words_on(ending, is_reached, write):
+    write(f"shift\ntorchrun t.py --amp {ending}\n", "go.sh")
+    flag = Flag("accumulate", 1, ["--accumulate"], "spaced", 1, [])
+    parser = Parser("argparse", [flag], ["t.py", "--amp", "--lr", "x"], 3, True)
+    command = ["./go.sh", "4", "--lr", "x"]
+    found = find_settings(command, [SettingSources(parsers=[parser])], uses_torch=False)
+    added = changed_command(command, {each: 2 for each in found if each.name == "accumulate"})
+    assert added == command + ["--accumulate", "2"] * is_reached
+
+
 def test_what_describes_saved_weights_is_no_setting(write):
     path = write('{"n_layer": 12}', "gpt/config.json")
     assert list(settings_in(path)) == ["n_layer"]
@@ -293,7 +310,7 @@ def test_what_describes_saved_weights_is_no_setting(write):
 def test_what_names_are_taken_for():
     names = {
         Role.BATCH: "batch_size per_device_train_batch_size bs batch.size",
-        Role.ACCUMULATION: "gradient_accumulate_every accumulate_grad_batches",
+        Role.ACCUMULATION: "gradient_accumulate_every accumulate_grad_batches grad_acc_step",
         Role.ECONOMY: "gradient_checkpointing use_checkpoint",
         Role.PRECISION: "fp16 bf16 use_amp mixed_precision torch_dtype",
         Role.OPTIMIZER: "optim optimizer.type",

@@ -77,7 +77,9 @@ class _Planner:
         margin = _WORTH_A_RETRY * self._room * self._is_slow
         targets = {each.stage.name: survey.target(each) - margin for each in survey.stage_needs}
         base = survey.remedies
-        if survey.trial.run.seconds > _SHORT_SHARE * self._plain.trial.run.seconds:
+        plain = self._plain.trial.run
+        is_length_known = not any(stage.stopped for stage in plain.stages)
+        if is_length_known and survey.trial.run.seconds > _SHORT_SHARE * plain.seconds:
             found = self._search(survey, _Aim(base, targets), None)
             return found.attempt if found else None
         # With fixed segments, the steps that a short run leaves out would add gaps of their own.

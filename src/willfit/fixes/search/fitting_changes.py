@@ -1,5 +1,6 @@
 """Chooses the changes that make the job fit, the least harmful first, and verifies each."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,7 @@ from willfit.protocol.records.setting_sources import Value
 
 _MOST_SEARCHED = 5  # of the settings that change training
 _KEEP_RESULTS = (Role.ALLOCATOR, Role.ECONOMY, Role.EVALUATION_BATCH)
+_LEAVE_THE_FLOOR = (Role.BATCH, Role.EVALUATION_BATCH, Role.ACCUMULATION, Role.AMOUNT)
 _LARGEST_STRIDE = {Role.INPUT_SIZE: 32, Role.MODEL: 64}
 _MOST_STEPS_ON_DIAL = 16
 _LARGEST_TOTAL = 1 << 20
@@ -79,13 +81,24 @@ class ChangeSearch:
             likely = self._survey.likely_first(settings)
             if self._try_batch(likely):
                 return
-            for setting in sorted((s for s in likely if is_about_memory(role_of(s))), key=rank):
+            for setting in sorted(filter(self._is_promising, likely), key=rank):
                 measurement = self._survey.measure(setting)
                 if setting.is_side and (side := other_side(setting, settings)):
                     self._survey.measure(side)
                 levers = self._levers_for(measurement) if self._helps(setting) else []
                 if any(self._try_alone(lever) for lever in levers if lever.values):
                     return
+
+    def _is_promising(self, setting: Setting) -> bool:
+        """The others are still measured, once these have had their turn."""
+        role, result = role_of(setting), self._baseline.result
+        if is_quantity(setting) and setting.amount == 1 and role is not Role.ACCUMULATION:
+            return False
+        if re.search("foreach|fused", setting.key):
+            return bool(result.peak and result.peak.phase == "optimizer")
+        if result.floor_bytes > self._baseline.room:
+            return is_about_memory(role) and role not in _LEAVE_THE_FLOOR
+        return is_about_memory(role)
 
     def _try_batch(self, settings: list[Setting]) -> bool:
         batches = [each for each in settings if role_of(each) is Role.BATCH and is_quantity(each)]

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from willfit.fixes.settings.absent import absent_settings
 from willfit.fixes.settings.caches import found_caches, is_made_earlier
@@ -42,9 +43,8 @@ def find_settings(
     for process in processes:
         for path in (*process.configs, *own_sources(process)):
             readers[os.path.realpath(path)].add(process.stage)
-    for word in command[:3]:
-        if word.endswith((".sh", ".bash", ".slurm", ".sbatch")):
-            readers[os.path.realpath(word)].update(everywhere)
+    for script in _shell_scripts(command):
+        readers[os.path.realpath(script)].update(everywhere)
     in_files = [
         replace(setting, stages=frozenset(stages))
         for path, stages in readers.items()
@@ -68,7 +68,7 @@ def own_sources(process: SettingSources) -> list[str]:
 def _flags(command: list[str], processes: list[SettingSources]) -> list[Setting]:
     found: dict[str, Setting] = {}
     for process in processes:
-        for parser in filter(lambda each: _reads_command(each, command), process.parsers):
+        for parser in filter(None, (_as_reached(each, command) for each in process.parsers)):
             for flag in parser.flags:
                 spelling = max(flag.spellings or flag.off or [flag.name], key=len)
                 value = flag.value
@@ -78,6 +78,27 @@ def _flags(command: list[str], processes: list[SettingSources]) -> list[Setting]
                 setting = Setting(flag.name, value, spelling, home, stages, tuple(flag.choices))
                 found.setdefault(spelling, setting)
     return list(found.values())
+
+
+def _as_reached(parser: Parser, command: list[str]) -> Parser | None:
+    """With the number of the command's own words that it got. None if more would not reach it."""
+    if _reads_command(parser, command):
+        return parser
+    script = next(filter(None, map(read_text_file, _shell_scripts(command))), None)
+    program = re.escape(os.path.basename(parser.arguments[0]))
+    hands_on = rf'^[^#\n]*(?<![\w-]){program}\s.*\$\{{?@(:\d)?\}}?"?\s*$'
+    if not (script and parser.is_last and re.search(hands_on, _joined(script.text), re.M)):
+        return None
+    pairs = zip(reversed(command), reversed(parser.arguments[1:]), strict=False)
+    return parser._replace(words=len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+
+
+def _joined(script: str) -> str:
+    return re.sub(r"\\\r?\n", " ", script)
+
+
+def _shell_scripts(command: list[str]) -> list[str]:
+    return [word for word in command[:3] if word.endswith((".sh", ".bash", ".slurm", ".sbatch"))]
 
 
 def _reads_command(parser: Parser, command: list[str]) -> bool:
@@ -111,7 +132,8 @@ def _is_setting(entry: FileEntry, value: Value, flags: Iterable[Setting]) -> boo
     if entry.is_local and not _may_be_size(key, value):
         return False
     for flag in flags:
-        if leaf_of(flag.key) == leaf_of(key) and isinstance(flag.home, OnCommand):
+        names = {leaf_of(key_of(name)) for name in (flag.name, *flag.spellings)}
+        if leaf_of(key) in names and isinstance(flag.home, OnCommand):
             # Such a parser has read the file itself, and its flag does as well as an edit.
             reads_files = flag.home.parser.kind in ("hydra", "configargparse")
             if entry.is_default or (reads_files and flag.value == value):
@@ -121,7 +143,8 @@ def _is_setting(entry: FileEntry, value: Value, flags: Iterable[Setting]) -> boo
 
 def _may_be_size(key: str, value: Value) -> bool:
     is_axis = key in ("dim", "dims", "keepdim") or key.endswith(("start_dim", "end_dim"))
-    is_small = type(value) is int and value < 4 and not re.search("batch|accum|layers", key)
+    may_be_small = value != 0 and re.search("batch|accum|layers", key)  # 0 starts a counter
+    is_small = type(value) is int and value < 4 and not may_be_small
     return is_about_memory(role_by_name(key)) and not (is_small or (is_axis and value is True))
 
 

@@ -42,9 +42,11 @@ _USUAL_BATCH, _USUAL_TILE = 32, 512
 _ABOUT_ANOTHER = (
     r"plateau|patience|warm_?up|(^|_)(interval|every|freq|frequency|rate|decay|lr)(_|$)"
 )
+_SCALE = r"((img|image|input|resize)_)?scale|resize_(factor|ratio)"  # as a fraction
 _EVALUATION = r"(^|[._])(eval|val(id|idation)?[._]|test|infer|predict|sampl(e|ing)[._])"
 _BY_NAME = {
-    Role.ACCUMULATION: r"accum(?!.*(dtype|fp32))",
+    Role.ACCUMULATION: r"accum(?!.*(dtype|fp32))|grad_acc"
+    r"|^(acc_(steps?|iter)|update_freq|iter_size)$",
     Role.BATCH: _BATCH,
     Role.ECONOMY: r"checkpointing|(grad|gradient|activations?|use|with)_?(checkpoint|ckpt|cp)$"
     r"|checkpoint_activations|recompute|remat|offload|flash|sdpa|xformers|fused|foreach|slicing"
@@ -61,7 +63,7 @@ _BY_NAME = {
     r"|n(um)?_?(pairs|pts|points|rays|samples|frames|crops|patches|envs)",
     Role.INPUT_SIZE: r"(image|img|input|crop|frame|base|load|fine)_?(size|width|height|res|shape)"
     r"|resolution|imgsz|(^|_)(height|side|size_[hw])$|seq\w*_?len|max_\w*(len|tokens)|block_size"
-    r"|(^|_)(length|bptt|context|ctx)",
+    r"|(^|_)(length|bptt|context|ctx)|_len$|segment_size",
     Role.MODEL: r"layers?|depth|width|hidden|(^|_)dim|channels|filters|capacity|heads?|embed|embd"
     r"|d_model|(^|_)(arch|backbone|model|lora_r|lora_rank|n[gd]f)$|fmap|blocks|units|freeze|frozen",
 }
@@ -91,6 +93,8 @@ def role_of(setting: Setting) -> Role:
         return Role.CACHE
     if isinstance(setting.home, InImages) or setting.is_side:
         return Role.INPUT_SIZE
+    if type(setting.value) is float and re.fullmatch(_SCALE, leaf_of(setting.key)):
+        return Role.INPUT_SIZE
     role = role_by_name(setting.key)
     return (
         Role.EVALUATION_BATCH
@@ -103,7 +107,7 @@ def role_by_name(key: str) -> Role:
     name = leaf_of(key)
     if name in ("type", "name", "size") and "." in key:
         name = f"{leaf_of(key.rpartition('.')[0])}_{name}"
-    if re.search(_ABOUT_ANOTHER, name) and "accum" not in name:
+    if re.search(_ABOUT_ANOTHER, name) and not re.search(_BY_NAME[Role.ACCUMULATION], name):
         return Role.TASK
     if name.endswith("lora_rank"):
         return Role.MODEL
