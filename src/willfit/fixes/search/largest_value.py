@@ -37,11 +37,14 @@ class Search:
     def __init__(self, trials: Trials, dial: Dial, card: CardSpec, exact: bool) -> None:
         self._trials, self._dial, self._card, self._exact = trials, dial, card, exact
         self._role = role_of(dial.setting)
-        # Short trials find the value, and only that gets a whole one.
-        self._measures = not exact and trials.shortcuts.itinerary is not None
         self._replayed: Curve | None = None
         self._points: dict[float, Trial] = {}
         self._crashed: set[float] = set()
+
+    @property
+    def _measures(self) -> bool:
+        """Short trials find the value, and only that gets a whole one."""
+        return not self._exact and self._trials.shortcuts.itinerary is not None
 
     def largest(self) -> LargestValue | None:
         for count in range(_MOST_TRIALS):
@@ -49,7 +52,7 @@ class Search:
             fitting, failing = self._bracket()
             between = self._accepted_between(fitting, failing)
             value, is_likely = None, False
-            if between and not self._has_levelled_off(fitting):
+            if between and not self._has_levelled_off(fitting) and (fitting or self._has_hope()):
                 value, is_likely = self._next_value(between, fitting, count)
             if value is not None and self._measures:
                 self._trials.measure(self._dial.changes_at(value))
@@ -123,6 +126,16 @@ class Search:
         lower = [trial for x, trial in self._points.items() if x * 2 <= fitting]
         # An equal peak alone may be the optimizer's, which a larger batch would still outgrow.
         return any(each.allocated == top.allocated and each.sizes <= top.sizes for each in lower)
+
+    def _has_hope(self) -> bool:
+        """A peak is the highest of rising curves, so it never falls below a line through two."""
+        points = [(x, t) for x, t in sorted(self._points.items()) if not t.run.was_refused][:2]
+        if len(points) < 2:
+            return True
+        (x1, first), (x2, second) = points
+        slope = max(0, second.allocated - first.allocated) / (x2 - x1)
+        least = first.allocated - slope * (x1 - self._dial.values[0])
+        return least + self._card.context_bytes <= first.room
 
     def _next_value(
         self, between: Sequence[float], fitting: float, count: int

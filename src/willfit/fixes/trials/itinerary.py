@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from willfit.analysis.measures.lives import Lives
 from willfit.formats.capture import Run, Stage
 from willfit.protocol.packages import may_be_program
 from willfit.protocol.records.marks import Skip
@@ -52,15 +53,26 @@ def rows_in(stage: Stage, steps: range) -> list[int]:
 
 
 def _landmark(stage: Stage, step: int) -> Line | None:
-    early = _bytes_by_line(stage, range(FIRST_STEPS))
-    lines = _bytes_by_line(stage, range(step, step + 1)).most_common()
-    return next((line for line, _ in lines if line not in early), None)
+    """That of its peak, if it can be: the job's last step holds an evaluation and much else."""
+    early = _bytes_by_line(stage, rows_in(stage, range(FIRST_STEPS)))
+    rows = rows_in(stage, range(step, step + 1))
+    lines = [*_bytes_by_line(stage, _highest(stage, rows))]
+    lines += [line for line, _ in _bytes_by_line(stage, rows).most_common()]
+    return next((line for line in lines if line not in early), None)
 
 
-def _bytes_by_line(stage: Stage, steps: range) -> Counter[Line]:
+def _highest(stage: Stage, rows: list[int]) -> list[int]:
+    """The one of them with which most was allocated."""
+    lives, wanted = Lives(stage), set(rows)
+    levels = zip(lives.running_total(lives.blocks), stage.events, strict=True)
+    reached = [(level, event - 1) for level, event in levels if event - 1 in wanted]
+    return [max(reached)[1]] if reached else []
+
+
+def _bytes_by_line(stage: Stage, rows: list[int]) -> Counter[Line]:
     """Of the program's lines: a remedy leads the framework through others of its own."""
     by_site, by_line = Counter[int](), Counter[Line]()
-    for row in rows_in(stage, steps):
+    for row in rows:
         by_site[stage.allocations.site[row]] += stage.allocations.requested[row]
     for site, size in by_site.items():
         for frame in (stage.frames[index] for index in stage.sites[site].frames):
