@@ -79,9 +79,11 @@ class ChangeSearch:
         """Until one fits, without waiting for the survey: the batch, then the least harmful."""
         with self._trials.turn():
             likely = self._survey.likely_first(settings)
+            likely = [each for each in likely if not self._survey.is_in_other_stage(each)]
             if self._try_batch(likely):
                 return
-            for setting in sorted(filter(self._is_promising, likely), key=rank):
+            promising = filter(self._is_promising, likely)
+            for setting in sorted(promising, key=lambda each: (each.is_inner, rank(each))):
                 measurement = self._survey.measure(setting)
                 if setting.is_side and (side := other_side(setting, settings)):
                     self._survey.measure(side)
@@ -263,7 +265,8 @@ class ChangeSearch:
     def _pull(self, lever: Lever, base: Changes) -> Trial | None:
         """No further than is needed."""
         if lever.is_dial:
-            found = Search(self._trials, lever.dial(base), self._card, exact=False).largest()
+            search = Search(self._trials, lever.dial(base), self._card, exact=False)
+            found = search.largest() if base else search.largest(self._note_fit)
             return found.trial if found else None
         for value in reversed(lever.values):
             changes = base | lever.changes_at(value)

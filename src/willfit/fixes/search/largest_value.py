@@ -15,6 +15,7 @@ from willfit.formats.capture import CardSpec
 _MOST_TRIALS = 14
 _GUIDED_TRIALS = 5  # then the curve has proved a poor guide, and every other trial bisects
 _HOPELESS = 1.15  # of the room
+_AIM_AFTER_A_MISS = 0.98  # of the room: the last percent is not worth another trial
 _FARTHEST_LEAP = 4096  # times the largest value so far
 _USUAL_MULTIPLE = 8
 
@@ -46,10 +47,15 @@ class Search:
         """Short trials find the value, and only that gets a whole one."""
         return not self._exact and self._trials.shortcuts.itinerary is not None
 
-    def largest(self) -> LargestValue | None:
+    def largest(
+        self, on_proof: Callable[[Trial], None] = lambda trial: None
+    ) -> LargestValue | None:
+        """It tells of each value on the way that is known to fit, in case time runs out."""
         for count in range(_MOST_TRIALS):
             self._gather()
             fitting, failing = self._bracket()
+            if fitting and self._points[fitting].is_proof:
+                on_proof(self._points[fitting])
             between = self._accepted_between(fitting, failing)
             value, is_likely = None, False
             if between and not self._has_levelled_off(fitting) and (fitting or self._has_hope()):
@@ -145,6 +151,8 @@ class Search:
             return between[len(between) // 2 if self._points else -1], False
         between = between[: max(1, bisect_right(between, _FARTHEST_LEAP * max(self._points)))]
         room = float(next(iter(self._points.values())).room)
+        if not self._exact and any(1 < t.high / room < _HOPELESS for t in self._points.values()):
+            room *= _AIM_AFTER_A_MISS
         is_batch = self._role in (Role.BATCH, Role.EVALUATION_BATCH)
         moves_floor = not is_batch and self._role is not Role.INPUT_SIZE
         curve = power_curve(self._points, 2 if self._role is Role.INPUT_SIZE else 1, moves_floor)

@@ -77,7 +77,7 @@ class Reasons:
         peak = self._baseline.result.peak
         if role_of(setting) is Role.ALLOCATOR or not peak:
             return ""
-        if peak.stage not in setting.stages and self._is_read_by_other_stage(setting):
+        if self._survey.is_in_other_stage(setting):
             return f"used in another stage: the peak is in {peak.stage}"
         if isinstance(setting.home, InImages):
             return "the program sets their size itself"
@@ -91,11 +91,6 @@ class Reasons:
         if is_unmentioned and all(self._sources) and self._is_name(setting):
             return "never read: no code of the program mentions it"
         return ""
-
-    def _is_read_by_other_stage(self, setting: Setting) -> bool:
-        """A parent that only hands its settings down is no stage of its own."""
-        stages = self._baseline.run.stages
-        return any(stage.used_card and stage.name in setting.stages for stage in stages)
 
     def _is_name(self, setting: Setting) -> bool:
         """Rather than a keyword in a call, which the callee reads."""

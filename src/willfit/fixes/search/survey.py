@@ -83,11 +83,9 @@ class Survey:
 
     def likely_first(self, settings: list[Setting]) -> list[Setting]:
         """A file's setting waits for the flag of its name, whose default it often is."""
-        for setting in filter(self._is_allocator_without_hope, settings):
-            self.passed_over[setting] = "the gaps between tensors are less than what is lacking"
-        for setting in [each for each in settings if saves_already(each)]:
-            if setting not in self.wanted:
-                self.passed_over[setting] = "it saves memory as it is"
+        for setting in [each for each in settings if each not in self.wanted]:
+            if why := self._why_pass_over(setting):
+                self.passed_over[setting] = why
         return self._likely([each for each in settings if not _flag_for(each, settings)])
 
     def measure_likely(self, settings: list[Setting]) -> None:
@@ -124,12 +122,20 @@ class Survey:
         groups = [rest[at : at + _LARGEST_GROUP] for at in range(0, len(rest), _LARGEST_GROUP)]
         in_parallel(self._measure_group, [[each] for each in alone] + groups)
 
-    def _is_allocator_without_hope(self, setting: Setting) -> bool:
-        """Its trial is a dear one, since it cannot be forked."""
-        baseline = self._baseline
+    def _why_pass_over(self, setting: Setting) -> str:
+        baseline, role = self._baseline, role_of(setting)
         least = baseline.allocated + baseline.run.card.context_bytes
-        is_asked_for = setting in self.wanted
-        return role_of(setting) is Role.ALLOCATOR and least > baseline.room and not is_asked_for
+        if role is Role.ALLOCATOR and least > baseline.room:  # its trial cannot be forked
+            return "the gaps between tensors are less than what is lacking"
+        if role is Role.MODEL and setting.is_inner:
+            return "it is part of a model's own code; --vary can try it"
+        return "it saves memory as it is" if saves_already(setting) else ""
+
+    def is_in_other_stage(self, setting: Setting) -> bool:
+        """A parent that only hands its settings down is no stage of its own."""
+        peak, stages = self._baseline.result.peak, self._baseline.run.stages
+        is_used = any(stage.used_card and stage.name in setting.stages for stage in stages)
+        return is_used and peak is not None and peak.stage not in setting.stages
 
     def _is_spent(self, setting: Setting) -> bool:
         """It can go no lower, and the floor is too high anyway. A group's trial will do for it."""

@@ -45,11 +45,12 @@ def find_settings(
             readers[os.path.realpath(path)].add(process.stage)
     for script in _shell_scripts(command):
         readers[os.path.realpath(script)].update(everywhere)
+    scripts = {os.path.realpath(path) for process in processes for path in _script(process)}
     in_files = [
         replace(setting, stages=frozenset(stages))
         for path, stages in readers.items()
         if not is_made_earlier(path, caches) and (file := read_text_file(path))
-        for setting in (*_in_file(file, flags), *absent_settings(file, processes))
+        for setting in (*_in_file(file, flags, path in scripts), *absent_settings(file, processes))
     ]
     named = [*flags, *words, *in_files]
     named = [
@@ -60,9 +61,13 @@ def find_settings(
 
 
 def own_sources(process: SettingSources) -> list[str]:
-    script = next((word for word in process.arguments[1:] if word.endswith(".py")), None)
-    paths = [os.path.join(process.directory, script)] if script else []
-    return [p for p in paths + [path for _, path in process.modules] if not installed_package(p)]
+    paths = _script(process) + [path for _, path in process.modules]
+    return [path for path in paths if not installed_package(path)]
+
+
+def _script(process: SettingSources) -> list[str]:
+    scripts = [word for word in process.arguments[1:] if word.endswith(".py")]
+    return [os.path.join(process.directory, script) for script in scripts[:1]]
 
 
 def _flags(command: list[str], processes: list[SettingSources]) -> list[Setting]:
@@ -112,7 +117,7 @@ def _reads_command(parser: Parser, command: list[str]) -> bool:
     return is_module or os.path.basename(before) == os.path.basename(program)
 
 
-def _in_file(file: TextFile, flags: list[Setting]) -> Iterator[Setting]:
+def _in_file(file: TextFile, flags: list[Setting], is_script: bool) -> Iterator[Setting]:
     is_python = file.path.endswith(".py")
     entries = list(constant_entries(file)) if is_python else config_entries(file)
     if not is_python and len(entries) > _MOST_IN_CONFIG:
@@ -124,7 +129,9 @@ def _in_file(file: TextFile, flags: list[Setting]) -> Iterator[Setting]:
             alike[entry.name, type(value), value].append(entry)
     for (name, _, value), group in alike.items():
         spans = tuple(sorted({(entry.start, entry.end) for entry in group}))
-        yield Setting(name, value, f"{file.name}:{file.line_at(spans[0][0])}", InFile(file, spans))
+        where = f"{file.name}:{file.line_at(spans[0][0])}"
+        is_inner = not is_script and all(entry.is_local for entry in group)
+        yield Setting(name, value, where, InFile(file, spans), is_inner=is_inner)
 
 
 def _is_setting(entry: FileEntry, value: Value, flags: Iterable[Setting]) -> bool:

@@ -63,8 +63,9 @@ _BY_NAME = {
     r"|n(um)?_?(pairs|pts|points|rays|samples|frames|crops|patches|envs)",
     Role.INPUT_SIZE: r"(image|img|input|crop|frame|base|load|fine)_?(size|width|height|res|shape)"
     r"|resolution|imgsz|(^|_)(height|side|size_[hw])$|seq\w*_?len|max_\w*(len|tokens)|block_size"
-    r"|(^|_)(length|bptt|context|ctx)|_len$|segment_size",
-    Role.MODEL: r"layers?|depth|width|hidden|(^|_)dim|channels|filters|capacity|heads?|embed|embd"
+    r"|(^|_)(length|bptt|(context|ctx)(?!_dim))|_len$|segment_size",
+    Role.MODEL: r"layers?|depth|width|hidden|(^|_)dim|channels|filters|capacity|heads?(?!er)"
+    r"|embed|embd"
     r"|d_model|(^|_)(arch|backbone|model|lora_r|lora_rank|n[gd]f)$|fmap|blocks|units|freeze|frozen",
 }
 _LIGHTER: dict[Role, dict[str, list[Value]]] = {

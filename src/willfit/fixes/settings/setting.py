@@ -80,6 +80,7 @@ class Setting:
     stages: frozenset[str] = frozenset()  # the processes that read it
     choices: tuple[Value, ...] = ()
     stands_for: int = 0  # the amount that is likely to be used, where the value means "not set"
+    is_inner: bool = False  # in a function or a call, in a module that the script imports
     is_side: bool = False  # one of a width and a height
 
     @property

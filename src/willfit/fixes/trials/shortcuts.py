@@ -21,6 +21,8 @@ class Shortcuts:
 def find_shortcuts(
     baseline: Trial, can_fork: bool, rehearse: Callable[[Itinerary | None], Trial]
 ) -> Shortcuts:
+    if any(gap.kind == "script-failed" for gap in baseline.result.gaps):
+        return Shortcuts(baseline)  # so would a rehearsal
     stages = baseline.result.stages
     is_long = any(stage.steps - stage.steps_skipped > 2 * FIRST_STEPS for stage in stages)
     itinerary = _itinerary_to_peak(baseline) if is_long else None
