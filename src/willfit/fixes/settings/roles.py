@@ -65,7 +65,7 @@ _BY_NAME = {
     r"|resolution|imgsz|(^|_)(height|side|size_[hw])$|seq\w*_?len|max_\w*(len|tokens)|block_size"
     r"|(^|_)(length|bptt|(context|ctx)(?!_dim))|_len$|segment_size",
     Role.MODEL: r"layers?|depth|width|hidden|(^|_)dim|channels|filters|capacity|heads?(?!er)"
-    r"|embed|embd"
+    r"|embed|embd|emb?_?size|(^|_)n?hid$|d_ff"
     r"|d_model|(^|_)(arch|backbone|model|lora_r|lora_rank|n[gd]f)$|fmap|blocks|units|freeze|frozen",
 }
 _LIGHTER: dict[Role, dict[str, list[Value]]] = {

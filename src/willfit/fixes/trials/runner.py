@@ -12,7 +12,7 @@ from willfit.fixes.settings.changes import changed_command, variation_for
 from willfit.fixes.settings.setting import Changes
 from willfit.fixes.trials.forks import Forks
 from willfit.fixes.trials.itinerary import Itinerary
-from willfit.fixes.trials.shortcuts import Shortcuts, find_shortcuts, has_same_peak
+from willfit.fixes.trials.shortcuts import Shortcuts, find_shortcuts
 from willfit.fixes.trials.trial import CancelledError, Trial, trains
 from willfit.fixes.trials.turns import Turns
 from willfit.formats.capture import Capture, CardSpec, Run
@@ -38,7 +38,6 @@ class Trials:
         self.latest: Changes = {}
         self._baseline: Trial | None = None  # with which shortcuts are compared
         self._shortcuts: Shortcuts | None = None
-        self._misleading: set[Trial] = set()
         self._judged_again: dict[tuple[Trial, CardSpec], Trial] = {}
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
 
@@ -112,19 +111,8 @@ class Trials:
                 trial = self._start(changes, card, options, None, may_fork, is_faithful)
             if proves and trial.has_room and not trial.is_faithful:
                 trial = self._start(changes, card, options, None, may_fork=False)
-            self._drop_misleading_itinerary(trial)
             self.finished.append(trial)
             return trial
-
-    def _drop_misleading_itinerary(self, whole: Trial) -> None:
-        """If a short trial has missed the very peak that it was meant to show."""
-        shortcuts, baseline = self._shortcuts, self._baseline
-        if not (shortcuts and baseline and whole.is_whole and has_same_peak(whole, baseline)):
-            return
-        short = [each for each in self.finished if not each.is_whole]
-        if any(t.changes == whole.changes and not has_same_peak(t, whole) for t in short):
-            self._shortcuts = replace(shortcuts, itinerary=None)
-            self._misleading.update(short)
 
     def remedied(
         self, remedies: Remedies, card: CardSpec, extent: Extent, subject: OpTraceDepth
@@ -179,7 +167,7 @@ class Trials:
     def on_card(self, card: CardSpec, wanted: Callable[[Changes], bool]) -> list[Trial]:
         """Those so far, the best founded first. A run on a like card is judged again."""
         found = []
-        for trial in [t for t in self.finished if wanted(t.changes) and t not in self._misleading]:
+        for trial in [trial for trial in self.finished if wanted(trial.changes)]:
             run = trial.run
             is_alike = run.card.compute_capability == card.compute_capability
             if run.card == card:

@@ -37,7 +37,7 @@ def find_shortcuts(
     has_gaps = any(gap.kind != "stopped-early" for gap in baseline.result.gaps)
     is_faithful = may_fork and rehearsal.is_faithful and not has_gaps
     is_faithful = is_faithful and _first_requests(baseline) == _first_requests(rehearsal)
-    shows_peak = has_same_peak(baseline, rehearsal)
+    shows_peak = _is_close(baseline.allocated, rehearsal.allocated)
     if itinerary and shows_peak and itinerary.was_followed(rehearsal.run):
         return Shortcuts(rehearsal, itinerary, may_fork, is_faithful)
     return Shortcuts(baseline, None, may_fork, is_faithful)
@@ -46,10 +46,6 @@ def find_shortcuts(
 def has_same_first_peak(whole: Trial, short: Trial) -> bool:
     # Only notable rises are listed, so the highest may lie a little above the last of them.
     return _is_close(_first_peak(whole), _first_peak(short), 3 * NOTABLE)
-
-
-def has_same_peak(one: Trial, other: Trial) -> bool:
-    return _is_close(one.allocated, other.allocated)
 
 
 def _is_close(size: int, other: int, share: float = NOTABLE) -> bool:
