@@ -144,6 +144,10 @@ class Survey:
         return is_least and is_size and self._baseline.result.floor_bytes > self._baseline.room
 
     def measure(self, setting: Setting) -> Measurement:
+        with self._trials.turn():  # by when other trials may have done its work
+            return self._measure(setting)
+
+    def _measure(self, setting: Setting) -> Measurement:
         if setting in self.measurements and self.measurements[setting].trials:
             return self.measurements[setting]
         if setting in self._sides and self._are_both_sides_idle(setting):
