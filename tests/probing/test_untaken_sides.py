@@ -420,7 +420,15 @@ def test_a_trial_forks_again_where_one_side_would_hide_the_other(check):
 def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
     check, write, impatient
 ):
-    write("def call(function, *given, **named):\n    return function(*given, **named)", WRAPPER)
+    library = """
+        def call(function, *given, **named):
+            return function(*given, **named)
+        def fit(model, hook):
+            for step in range(5):
+                model(torch.ones(1, 256).cuda()).sum().item()
+        import torch
+    """
+    write(library, WRAPPER)
     source = """
         import sys
         sys.path.append(os.path.abspath("lib/site-packages"))
@@ -438,6 +446,8 @@ def test_a_number_that_a_wrapper_hands_on_and_a_limit_of_infinity_need_no_trial(
             call(work, chunks=128, labels=torch.ones(2)), call(count, step)
             if time.time() - began > limit:
                 take(901)
+        from wrapper import fit
+        fit(model, (lambda: missing) if not limit else None)
     """
     result = check(TRAIN + source)
     assert (result.verdict, takes(result, 300)) == ("fits", True), result.gaps

@@ -83,7 +83,7 @@ class Expressions:
                 if is_plain and bool(value) == isinstance(node.op, ast.Or):
                     self._switch(term, each, part)
             return term
-        read = [self.facts.read] * (not _compares_structure(node))
+        read = [self.facts.tested_read] * (not _compares_structure(node))
         term = Term([self._foreseen(node, self.term(node)), *read], is_linear=True)
         value = self.value(node)
         if path_of(node) and not (isinstance(value, (int, float, *CONTAINERS)) or is_array(value)):

@@ -31,6 +31,7 @@ class StatementFacts:
         self.inputs: list[Term] = []  # of the models that it calls
         self.calls: list[CallTerms] = []
         self.read = Term()  # from the card
+        self.tested_read = Term()  # the same, unless its tests were all over by then
         # Of the script's functions that it calls, by name. "" if one was called by another name.
         self.returned: dict[str, Term] = defaultdict(lambda: Term(is_linear=True))
         self.results: dict[str, Any] = {}  # what they last gave, by name, if it may be a size

@@ -191,8 +191,8 @@ class Dataflow:
             facts.first_met_at = loops[-1].iteration
             self.version += 1
 
-    def note_made_up(self, facts: StatementFacts) -> None:
-        facts.read.sources = MADE_UP
+    def note_made_up(self, facts: StatementFacts, may_be_tested: bool) -> None:
+        facts.read.sources, facts.tested_read.sources = MADE_UP, MADE_UP * may_be_tested
         self.version += 1
 
     def note_condition(self, formula: Formula, condition: Condition | None, is_news: bool) -> None:

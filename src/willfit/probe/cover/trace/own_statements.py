@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from types import FrameType
 
-from ...runtime.frames import variables_of
+from ...runtime.frames import choices_in, variables_of
 from ...runtime.tracing import hear_jumps
 from ..dataflow.facts import StatementFacts
 from ..dataflow.paths import evaluate
@@ -80,8 +80,13 @@ class OwnStatements:
     def read_made_up_value(
         self, facts: StatementFacts, frame: FrameType, is_around_loop: bool
     ) -> None:
-        if not facts.read.sources:
-            self._job.dataflow.note_made_up(facts)
+        if facts.tested_read.sources:
+            return
+        choices = choices_in(frame.f_code).items()
+        ahead = (at >= frame.f_lasti for at, each in choices if each.line in facts.statement.lines)
+        may_be_tested = not is_around_loop or any(ahead)
+        if may_be_tested or not facts.read.sources:
+            self._job.dataflow.note_made_up(facts, may_be_tested)
             if facts.tests or not is_around_loop:
                 self.assess(facts, frame)
             hear_jumps(frame, facts.is_watched)
