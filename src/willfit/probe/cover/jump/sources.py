@@ -170,6 +170,7 @@ def move_on(
     places = {
         each.name: each.source.places() for each in used if isinstance(each.source, LoopIterator)
     }
+    drawn = {feed: feed.drawn for feed in feeds}
     if feeds:
         must_find_end = is_endless or _end_is_known_by_drawing(feeds)
         count = look_through(feeds, most, situations, must_find_end, agree)
@@ -179,7 +180,9 @@ def move_on(
         items = 0 if goes_round else round(trend.slope * count)
         loop.positions.move_on(name, items)
         if isinstance(source, LoopIterator) and source.places() != places[name]:
-            source.given += items  # it lies inside a generator that was drawn from
+            # It lies inside a generator that was drawn from, and perhaps for one iteration more.
+            turns = ((feed.drawn - drawn[feed]) / max(rate, 1) for feed, rate in feeds.items())
+            source.given += round(trend.slope * max(turns, default=count))
         elif items and source not in feeds:
             source.pass_blindly(items)
     return count

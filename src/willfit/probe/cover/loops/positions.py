@@ -14,10 +14,13 @@ class Positions:
     def __init__(self) -> None:
         self._given: dict[Hashable, int] = {}  # in this run of the loop
         self._refills: Counter[Hashable] = Counter()
-        self._trends: dict[Hashable, Trend] = {}
+        self._trends: dict[Hashable, Trend] = {}  # each run has its own, since it begins anew
+        self._earlier: dict[Hashable, Trend] = {}
 
     def restart(self) -> None:
         self._given.clear()
+        self._earlier.update(each for each in self._trends.items() if each[1].observations > 1)
+        self._trends = {}
 
     def last(self, name: Hashable) -> int | None:
         return self._given.get(name)
@@ -30,7 +33,7 @@ class Positions:
             self._refills[name] += _REFILLS_TO_IGNORE if is_quiet else 1
         trend = self._trends.setdefault(name, Trend())
         trend.observe(iteration, given)
-        return trend
+        return trend if trend.observations > 1 else self._earlier.get(name, trend)
 
     def goes_round(self, name: Hashable) -> bool:
         """It is refilled again and again, and that changes nothing."""
