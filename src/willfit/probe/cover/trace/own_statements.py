@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from functools import partial
 from types import FrameType
 
@@ -82,11 +83,18 @@ class OwnStatements:
     ) -> None:
         if facts.tested_read.sources:
             return
-        choices = choices_in(frame.f_code).items()
-        ahead = (at >= frame.f_lasti for at, each in choices if each.line in facts.statement.lines)
-        may_be_tested = not is_around_loop or any(ahead)
+        may_be_tested = not _is_past_its_tests(facts.statement, frame)
         if may_be_tested or not facts.read.sources:
             self._job.dataflow.note_made_up(facts, may_be_tested)
             if facts.tests or not is_around_loop:
                 self.assess(facts, frame)
             hear_jumps(frame, facts.is_watched)
+
+
+def _is_past_its_tests(statement: Statement, frame: FrameType) -> bool:
+    """As a call is that had a choice among its arguments."""
+    nodes = (node for each in statement.expressions for node in ast.walk(each))
+    if statement.children or any(isinstance(node, ast.comprehension) for node in nodes):
+        return False
+    choices = [at for at, each in choices_in(frame.f_code).items() if each.line in statement.lines]
+    return bool(choices) and max(choices) < frame.f_lasti
