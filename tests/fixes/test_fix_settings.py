@@ -300,6 +300,12 @@ def test_flags_reach_a_program_through_a_script_that_hands_its_words_on(ending, 
     assert added == command + ["--accumulate", "2"] * is_reached
 
 
+def test_a_product_is_one_number(write):
+    (setting,) = settings_in(write("steps = 5 * 8  # x\nsize = 2 * n\nother = 2*n\n")).values()
+    (text,) = edited_files({setting: 160}).values()
+    assert (setting.value, text.splitlines()[0]) == (40, "steps = 160  # x")
+
+
 def test_what_describes_saved_weights_is_no_setting(write):
     path = write('{"n_layer": 12}', "gpt/config.json")
     assert list(settings_in(path)) == ["n_layer"]

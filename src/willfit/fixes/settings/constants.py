@@ -1,6 +1,7 @@
 """Finds the constants in a Python file: `BATCH_SIZE = 64`, `batch_size=32` and their like."""
 
 import ast
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,12 @@ def _readable(text: str) -> str:
     return re.sub("[\ud800-\udfff]", "_", text)  # the bytes of another encoding
 
 
+def product_in(text: str) -> int:
+    """Such as `5 * 8`, or else 0."""
+    is_product = re.fullmatch(r"\d{1,9}( *\* *\d{1,9}){1,3}", text, re.ASCII)
+    return math.prod(map(int, text.split("*"))) if is_product else 0
+
+
 def index_in(file: TextFile, line: int, column: int) -> int:
     """Of a node's place, whose column counts bytes."""
     lines, starts = _lines_and_starts(file)
@@ -60,7 +67,7 @@ def constant_entries(file: TextFile) -> Iterator[FileEntry]:
             for part in _constants_in(value):
                 start = index_in(file, part.lineno, part.col_offset)
                 end = index_in(file, part.end_lineno or 0, part.end_col_offset or 0)
-                if _SIMPLE.fullmatch(file.text[start:end]):
+                if _SIMPLE.fullmatch(text := file.text[start:end]) or product_in(text):
                     yield FileEntry(name, start, end, is_default, is_local)
         is_inside |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.For | ast.While)
         pending += [(child, is_inside) for child in reversed(list(ast.iter_child_nodes(node)))]
@@ -129,6 +136,8 @@ def name_of(node: ast.AST) -> str:
 def _constants_in(value: ast.expr) -> Sequence[ast.expr]:
     """Itself; or, in a pair of equal numbers such as an image's sides, both."""
     if isinstance(value, ast.UnaryOp) and ast.unparse(value) == "-1":  # for "not set"
+        return [value]
+    if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mult):
         return [value]
     parts = value.elts if isinstance(value, ast.Tuple | ast.List) else [value]
     constants = [part for part in parts if isinstance(part, ast.Constant)]

@@ -11,7 +11,7 @@ from willfit.fixes.settings.absent import absent_settings
 from willfit.fixes.settings.caches import found_caches, is_made_earlier
 from willfit.fixes.settings.command_words import settings_in_words
 from willfit.fixes.settings.configs import config_entries
-from willfit.fixes.settings.constants import constant_entries
+from willfit.fixes.settings.constants import constant_entries, product_in
 from willfit.fixes.settings.literals import FileEntry, parse_literal
 from willfit.fixes.settings.roles import EXPANDABLE, amount_if_unset, is_about_memory, role_by_name
 from willfit.fixes.settings.setting import (
@@ -124,7 +124,8 @@ def _in_file(file: TextFile, flags: list[Setting], is_script: bool) -> Iterator[
         return
     alike: dict[tuple[str, type, Value], list[FileEntry]] = defaultdict(list)
     for entry in entries:
-        value = parse_literal(file.text[entry.start : entry.end])
+        text = file.text[entry.start : entry.end]
+        value = (is_python and product_in(text)) or parse_literal(text)
         if _is_setting(entry, value, flags):
             alike[entry.name, type(value), value].append(entry)
     for (name, _, value), group in alike.items():
