@@ -86,6 +86,7 @@ def _keywords(module: ModuleType) -> Iterator[DefaultKeyword]:
     for callee in sorted(set(_CLASS_CALLED.findall("".join(linecache.getlines(file))))):
         for place, parameter in enumerate(_parameters(module, callee)):
             name, value = parameter.name, parameter.default
+            value = False if value is None and name.endswith("checkpointing") else value
             if type(value) in (bool, int) and _WANTED.search(name):
                 yield DefaultKeyword(os.path.abspath(file), callee, place, name, value)
 
