@@ -19,6 +19,7 @@ from ..runtime.imports import ImportWatcher
 from ..runtime.session import Session
 
 _WANTED = re.compile(r"batch|accum|checkpointing", re.I)
+_OFF_IF_NONE = "gradient_checkpointing", "activation_checkpointing"  # not the saving of models
 _CLASS_CALLED = re.compile(r"(?<![\w.])((?:\w+\.)*[A-Z]\w*)\(")
 _MOST_CONFIGS, _DEEPEST = 20, 6
 _MOST_BYTES = 64 << 10  # a larger file is data
@@ -86,7 +87,7 @@ def _keywords(module: ModuleType) -> Iterator[DefaultKeyword]:
     for callee in sorted(set(_CLASS_CALLED.findall("".join(linecache.getlines(file))))):
         for place, parameter in enumerate(_parameters(module, callee)):
             name, value = parameter.name, parameter.default
-            value = False if value is None and name.endswith("checkpointing") else value
+            value = False if value is None and name in _OFF_IF_NONE else value
             if type(value) in (bool, int) and _WANTED.search(name):
                 yield DefaultKeyword(os.path.abspath(file), callee, place, name, value)
 
