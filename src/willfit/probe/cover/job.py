@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 from ..record.steps import Steps
 from ..runtime.session import Session
+from .dataflow.bindings import Bindings
 from .dataflow.graph import Dataflow
 from .framework import FrameworkAdapter
 from .gaps import Gaps
@@ -44,4 +45,5 @@ class JobState:
         self.clock, self.sleepers, self.history = shared.clock, shared.sleepers, shared.history
         self.scout, self.gauges, self.gaps = framework.scout, Gauges(session), Gaps(session)
         self.dataflow = Dataflow(shared.history)
+        self.bindings = Bindings(self.dataflow)
         self.loops, self.model = Loops(), ModelCalls(framework)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from types import CodeType, FrameType
-from typing import Any, Hashable, Iterable, Iterator
+from types import FrameType
+from typing import Any, Hashable, Iterable
 
 from ...runtime.frames import variables_of
 from ..predict.conditions import Condition
 from ..predict.formulas import Formula
 from .callees import is_array, origin_of
 from .expressions import Expressions
-from .facts import CallTerms, StatementFacts
+from .facts import StatementFacts
 from .history import StatementHistory
 from .names import (
     feeds_itself,
@@ -20,7 +20,6 @@ from .names import (
     is_generator,
     names_in,
     parameters_of,
-    places_of,
     scope_of,
     targets_of,
 )
@@ -43,9 +42,6 @@ class Dataflow:
         self.worked_on: list[Term] = []  # all that is handed to a library, but to report it
         self.version = 0
         self._variables: dict[Hashable, Term] = defaultdict(lambda: Term(is_linear=True))
-        self._bound: set[tuple[StatementFacts | None, int]] = set()
-        # By code: the numbers that a library has handed it, each the same every time so far.
-        self.constants_given: dict[int, list[tuple[str, float, Term]]] = {}
 
     def read(self, statement: Statement, frame: FrameType) -> StatementFacts:
         if statement not in self.facts_of:
@@ -135,6 +131,12 @@ class Dataflow:
     def entry(self, key: str) -> Term:
         return self._variables[key, ""]
 
+    def parameter(self, function: Statement, name: str, aspect: str = "") -> Term:
+        return self._variables[function, name, aspect]
+
+    def result_of(self, function: Statement | None) -> Term:
+        return self._variables[function]
+
     def assign(self, target: Any, term: Term, facts: StatementFacts) -> None:
         for name in names_in(target):
             assignment = self._assignment(term, facts)
@@ -153,7 +155,7 @@ class Dataflow:
         changes.parts.append(self._assignment(state, facts))
 
     def give_back(self, term: Term, facts: StatementFacts) -> None:
-        self._variables[function_of(facts.statement)].parts.append(self._assignment(term, facts))
+        self.result_of(function_of(facts.statement)).parts.append(self._assignment(term, facts))
 
     def _assignment(self, term: Term, facts: StatementFacts) -> Term:
         around = (self.facts_of.get(each) for each in (facts.statement, *facts.statement.around()))
@@ -219,75 +221,6 @@ class Dataflow:
             facts.counts_in.add(loop)
             self.version += 1
 
-    def is_bound(self, caller: StatementFacts | None, code: CodeType) -> bool:
-        return (caller, id(code)) in self._bound
-
-    def bind(self, caller: StatementFacts | None, first: Statement, frame: FrameType) -> None:
-        """Ties a function's parameters and result to the statement that called it, if one did."""
-        self._bound.add((caller, id(frame.f_code)))
-        # What torch.compile has rewritten begins at its `def`, as does a function of one line.
-        is_header = getattr(first.node, "name", None) == frame.f_code.co_name
-        function = first if is_header else function_of(first)
-        if function is None:
-            return
-        self.version += 1
-        parameters = [name for name in parameters_of(function.node) if name not in ("self", "cls")]
-        calls = caller.calls if caller else []
-        # A module's `forward` is not called by that name, so it may be any call in the statement.
-        own_name = frame.f_code.co_name * any(call.name == frame.f_code.co_name for call in calls)
-        calls = [call for call in calls if own_name in ("", call.name)]
-        is_mapped = caller is not None and not own_name and _is_mapped(frame.f_code, caller)
-        with variables_of(frame) as names:
-            for name in () if calls else parameters:
-                self._take_from_library(function, name, names.get(name), frame.f_code)
-        if caller:
-            caller.returned[own_name].parts.append(self._variables[function])
-            passed = parameters[:1] if is_mapped else parameters
-            for call in calls:
-                for variable, parts in self._handed_over(call, function, passed):
-                    variable.parts.append(Term(parts, is_linear=True))
-                    variable.parts[-1].loops = caller.loops
-
-    def _take_from_library(
-        self, function: Statement, name: str, value: Any, code: CodeType
-    ) -> None:
-        term, aspect = Term(sources=DATA * (not _is_flag_or_table(value))), ""
-        if type(value) in (int, float):
-            term.sources = 0
-            self.constants_given.setdefault(id(code), []).append((name, value, term))
-        elif name == getattr(function.node.args.kwarg, "arg", None) and type(value) is dict:
-            aspect = "entries"  # so that the flags among them are told from the data
-            for key in [key for key in value if not _is_flag_or_table(value[key])]:
-                self.entry(key).parts.append(term)
-        self._variables[function, name, aspect].parts.append(term)
-
-    def check_constants_given(self, frame: FrameType) -> None:
-        """A wrapper passes a setting on, where a trainer gives a count."""
-        given = self.constants_given[id(frame.f_code)]
-        with variables_of(frame) as names:
-            for each in [each for each in given if number(names.get(each[0])) != each[1]]:
-                given.remove(each)
-                each[2].sources = DATA
-                self.version += 1
-
-    def _handed_over(
-        self, call: CallTerms, function: Statement, parameters: list[str]
-    ) -> Iterator[tuple[Term, list[Term]]]:
-        """Keywords that pass through a `**` are entries, and so are followed by name."""
-        spread, rest = [plain for plain, _ in call.spread], function.node.args.kwarg
-        for index, name in enumerate(parameters):
-            parts = call.given[places_of(name, index, function.node.args)] + spread
-            parts += [self.entry(name)] * bool(spread)
-            yield (
-                self._variables[function, name, ""],
-                [call.named[name]] if name in call.named else parts,
-            )
-        if rest:
-            others = {key: term for key, term in call.named.items() if key not in parameters}
-            yield from ((self.entry(key), [term]) for key, term in others.items())
-            whole = [*others.values(), *(term for _, term in call.spread)]
-            yield self._variables[function, rest.arg, "entries"], whole
-
     def unsettle(
         self, statements: Iterable[Statement], cause: Term, side: Statement | None = None
     ) -> None:
@@ -306,7 +239,7 @@ class Dataflow:
                 if not (is_called and is_local):
                     self.variable(name, statement).parts.append(cause)
             if isinstance(statement.node, ast.Return) and not is_called:
-                self._variables[function].parts.append(cause)
+                self.result_of(function).parts.append(cause)
 
     def unpredicted(self, formula: Formula, operands: dict[Any, Term]) -> list[Term] | None:
         conditions = [each for each in self.conditions[formula] if each]
@@ -323,27 +256,6 @@ def _raises_on_divergence(node: ast.If) -> bool:
     tests = getattr(node.test, "values", [node.test])
     is_of_finite = all(_FINITE_TESTS & set(map(name_called, ast.walk(each))) for each in tests)
     return is_of_finite and isinstance(node.body[-1], ast.Raise)
-
-
-def _is_mapped(code: CodeType, caller: StatementFacts) -> bool:
-    """Over one sequence, so that its other parameters keep their defaults."""
-    nodes = (node for top in caller.statement.expressions for node in ast.walk(top))
-    maps = (
-        node.args for node in nodes if isinstance(node, ast.Call) and name_called(node) == "map"
-    )
-    names = (
-        getattr(args[0], "id", getattr(args[0], "attr", "")) for args in maps if len(args) == 2
-    )
-    return code.co_name in names
-
-
-def _is_flag_or_table(value: Any) -> bool:
-    """Of what a library hands the script: a flag, or a table of flags and numbers."""
-    entries = list(value.values()) if type(value) is dict else [value]
-    flags = [each for each in entries if isinstance(each, (bool, str, type(None)))]
-    return bool(flags) and len(flags) + sum(type(e) in (int, float) for e in entries) == len(
-        entries
-    )
 
 
 def _is_if(facts: StatementFacts) -> bool:

@@ -44,11 +44,8 @@ def period_of(node: ast.AST) -> Path | None:
     call: Any = getattr(node, "right", None)
     if not (is_remainder and isinstance(call, ast.Call)) or path_of(call):
         return None
-    return (
-        None
-        if name_called(call) in (*_ARITHMETIC, "float")
-        else Path(RESULT, (("item", name_called(call)),))
-    )
+    name = name_called(call)
+    return None if name in (*_ARITHMETIC, "float") else Path(RESULT, (("item", name),))
 
 
 def _is_plain_get(node: ast.Call) -> bool:

@@ -77,10 +77,10 @@ class FrameTracer:
         if has_numbers and not self._is_read_enough(statement):
             parts.guarded(parts.operands.read, frame, statement, self._counters)
         if self._is_own:
-            if self.last is None and not job.dataflow.is_bound(self._caller, frame.f_code):
-                parts.guarded(job.dataflow.bind, self._caller, statement, frame)
-            elif self.last is None and job.dataflow.constants_given.get(self._code):
-                parts.guarded(job.dataflow.check_constants_given, frame)
+            if self.last is None and not job.bindings.is_bound(self._caller, frame.f_code):
+                parts.guarded(job.bindings.bind, self._caller, statement, frame)
+            elif self.last is None and job.bindings.constants_given.get(self._code):
+                parts.guarded(job.bindings.check_constants_given, frame)
             self.facts = parts.own_statements.meet(statement, frame)
         self.last = statement
         if parts.background.due_handler:
