@@ -528,3 +528,19 @@ def test_a_trial_still_counts_when_the_job_passes_only_its_first_test(check, imp
     """
     result = check(TRAIN.replace("import datetime", "import math, datetime") + source, timeout=60)
     assert (result.verdict, takes(result, 300)) == ("fits", True), result.gaps
+
+
+def test_a_trial_that_ends_with_the_job_still_answers_for_its_own_trials(check):
+    source = """
+        def finish():
+            if random.random() < 1e-12:
+                return take({}["large"])
+            take(1)
+        for step in range(10):
+            train()
+            if time.time() - began > 3600:
+                finish()
+                break
+    """
+    (gap,) = check(TRAIN + source).gaps
+    assert "came to a branch at line 14, whose trial failed at line 15" in gap.text

@@ -353,27 +353,27 @@ def test_loops_inside_one_of_unknown_length_are_not_searched_for_ever(check):
 
 
 ENDINGS = {
-    "no limit": ("not limit or step < limit", "limit", "fits", ["endless"]),
-    "a distant limit": ("step < 40_000_000", "limit", "does-not-fit", []),
-    "a distant break": ("True", "step == 40_000_000", "does-not-fit", []),
+    "no limit": ("not limit or step < limit", "limit", "break"),
+    "a distant limit": ("step < 40_000_000", "limit", "break"),
+    "a distant flag": ("not limit", "step > 40_000_000", "limit = 1"),
 }
 
 
 @pytest.mark.parametrize("name", ENDINGS)
 def test_a_loop_is_stopped_only_if_nothing_can_end_it(check, impatient, name):
-    goes_on, breaks, verdict, stopped = ENDINGS[name]
+    (goes_on, test, way_out), is_endless = ENDINGS[name], name == "no limit"
     source = f"""{TRAIN}
         step = limit = 0
         while {goes_on}:
             train(torch.ones(200_000 if step == 700_000 else 64, 256))
             step += 1
-            if {breaks}:
-                break
+            if {test}:
+                {way_out}
         torch.empty(20 << 30, dtype=torch.uint8, device="cuda")
     """
     result = check(source, timeout=100)
-    assert (result.verdict, result.gaps) == (verdict, [])
-    assert [kind for kind in kinds(result.assumptions) if kind == "endless"] == stopped
+    assert (result.verdict, result.gaps) == ("fits" if is_endless else "does-not-fit", [])
+    assert ("endless" in kinds(result.assumptions)) == is_endless
     assert result.peak.allocated_bytes > 390 * MiB
 
 

@@ -15,6 +15,8 @@ from ..dataflow.terms import Term, sources_of
 from ..loops.loop import Loop
 from ..trace.frame_tracer import FrameTracer
 
+_DISTANT = 1 << 40  # an iteration
+
 
 def is_ended_only_by_count(loop: Loop, dataflow: Dataflow) -> bool:
     """Then a jump, however far, lands where it ends."""
@@ -26,6 +28,9 @@ def never_ends(loop: Loop, dataflow: Dataflow) -> bool:
     """Nothing after it can run, not even by way of an error."""
     tests = _tests_that_end(loop.statement, dataflow)
     if tests is None or sources_of(tests, loop, is_test=True, trusts_predictions=False):
+        return False
+    # A distant threshold may set the flag that ends it.
+    if loop.regimes.next_new(_DISTANT, _DISTANT + 1000, may_end=False) is not None:
         return False
     tracers = (tracing.listener_of(frame, FrameTracer) for frame in script_frames())
     around = (outer for each in tracers if each and each.last for outer in each.last.around())

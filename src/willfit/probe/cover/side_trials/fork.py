@@ -13,7 +13,7 @@ import stat
 import sys
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Callable, NamedTuple, NoReturn
 
 from ...runtime.process import let_autograd_finish, uncaught_error
 from ...runtime.session import Session
@@ -42,6 +42,7 @@ class SideTrial:
         gauges = Gauges(session)
         self._peak, self._level = gauges.peak, gauges.allocated.value
         self.lines: list[tuple[str, int]] = []
+        self.inner_problem: Callable[[], str] = lambda: ""  # that a trial of its own has had
         self._is_inner = session.is_trial
         self._highest_inner = 0, b""  # of its own trials: the peak, and the journal up to it
         self._guard = ctypes.CDLL(None)
@@ -111,7 +112,7 @@ class SideTrial:
 
     def end(self, problem: str = "") -> NoReturn:
         self._session.library.willfit_release_lines()
-        peak, journal = self._highest_inner
+        problem, (peak, journal) = problem or self.inner_problem(), self._highest_inner
         if peak > self._peak.value:
             self._memory[_RESULT_BYTES : _RESULT_BYTES + len(journal) + 1] = journal + b"\0"
         peak = max(peak, self._peak.value)

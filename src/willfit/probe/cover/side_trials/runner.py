@@ -73,6 +73,7 @@ class SideTrials:
             self._inside |= {at} if branch and branch.needs_every_way else set()
             self._novelties = job.loops.novelties
             self._datasets_in_doubt = job.framework.datasets.in_doubt()
+            trial.inner_problem = self._inner_problem
             self._session.on_leaving = trial.end
             self._session.on_eager_work = self._end_at_eager_work
             job.framework.enter_trial()
@@ -172,11 +173,8 @@ class SideTrials:
         if not is_in_loop or not is_generator(function_of(loops[0])) or self._is_in_side():
             return
         self._turns[tuple(statements)] += 1
-        if (
-            self._trial
-            and max(self._turns.values()) > _ITERATIONS_AFTER
-            and not self._is_repeated()
-        ):
+        has_shown = max(self._turns.values()) > _ITERATIONS_AFTER and not self._is_repeated()
+        if self._trial and has_shown:
             self._trial.end(self._problem())
 
     def _end_at_eager_work(self) -> None:
@@ -202,15 +200,17 @@ class SideTrials:
             return "had no time for every size in its loop"
         if self._job.framework.datasets.in_doubt() > self._datasets_in_doubt:
             return "had no time for all of its data"
-        for branch in self._branches.values():
-            line = branch.statement.line
-            if branch.statement not in self._met or not branch.is_due:
-                continue
-            if branch.problem and not branch.is_taken:
-                return f"came to a branch at line {line}, whose trial {branch.problem}"
-            if branch.unrun:
-                return f"left a branch at line {line} untaken"
+        left = [each.statement.line for each in self._branches_met() if each.unrun]
+        return self._inner_problem() or (f"left a branch at line {left[0]} untaken" if left else "")
+
+    def _inner_problem(self) -> str:
+        for each in self._branches_met():
+            if each.problem and not each.is_taken:
+                return f"came to a branch at line {each.statement.line}, whose trial {each.problem}"
         return ""
+
+    def _branches_met(self) -> list[Branch]:
+        return [b for b in self._branches.values() if b.statement in self._met and b.is_due]
 
 
 def _shapes_given(value: Any) -> Iterator[Hashable]:
