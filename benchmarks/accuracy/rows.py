@@ -30,9 +30,9 @@ class Row:
     @property
     def group(self) -> str:
         """The rows that are summarised together."""
-        if self.source != "xmem":
+        if not self.source.startswith("xmem"):
             return self.source
-        return "xmem-cnn" if self.task == "image-classification" else "xmem-transformer"
+        return self.source + ("-cnn" if self.task == "image-classification" else "-transformer")
 
 
 def read(path: Path, sources: list[str], zero_grad: str | None = None) -> list[Row]:

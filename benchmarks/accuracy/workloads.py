@@ -77,6 +77,12 @@ def _timm(row: Row) -> Workload:
     return Workload(RTX_3090_IN_2022, JOBS / "timm_train.py", arguments)
 
 
+def _litgpt(row: Row) -> Workload:
+    arguments = ("--model", row.model, "--batch", row.batch)
+    arguments += _options(row, "lora_r", "targets", "quantize")
+    return Workload(("--gpu", "A10G"), JOBS / "litgpt_lora.py", arguments)
+
+
 def _model_and_input(row: Row) -> tuple[str, ...]:
     return ("--model", row.model, "--batch", row.batch, "--shape", *row.shape)
 
@@ -94,8 +100,10 @@ SOURCES: dict[str, Callable[[Row], Workload]] = {
     "fitcheck": _fitcheck,
     "preflight": _preflight,
     "xmem": _xmem,
+    "xmem-held-out": _xmem,
     "raschka": _raschka,
     "gpumemnet-mlp": _gpumemnet_mlp,
     "gpumemnet-cnn": _gpumemnet_cnn,
     "timm": _timm,
+    "litgpt": _litgpt,
 }

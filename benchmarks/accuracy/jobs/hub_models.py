@@ -3,7 +3,11 @@
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedModel
-from transformers.initialization import no_init_weights
+
+try:
+    from transformers.initialization import no_init_weights
+except ImportError:  # transformers 4, on which xMem ran
+    from transformers.modeling_utils import no_init_weights
 
 
 def _llama_like(

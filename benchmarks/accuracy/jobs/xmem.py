@@ -19,12 +19,13 @@ def train_cnn(args: argparse.Namespace) -> None:
 
     model = get_model(args.model, num_classes=args.num_classes).cuda().train()
     optimizer = make_optimizer(args.optimizer, model)
-    host_images = torch.rand(args.batch, *args.shape)
+    host_images = torch.zeros(args.batch, *args.shape)
     host_labels = torch.randint(args.num_classes, (args.batch,))
     for _step in range(STEPS):
+        images, labels = host_images, host_labels  # as a loader would, this frees the last batch
         if args.zero_grad == "before_forward":
             optimizer.zero_grad()
-        images, labels = host_images.cuda(), host_labels.cuda()
+        images, labels = images.cuda(), labels.cuda()
         logits = model(images)
         loss = functional.cross_entropy(logits, labels)
         if args.zero_grad == "before_backward":
@@ -58,9 +59,9 @@ def train_transformer(args: argparse.Namespace) -> None:
     optimizer = make_optimizer(args.optimizer, model)
     lines = padded_lines(args.batch, args.shape[0], model.config.vocab_size)
     for _step in range(STEPS):
+        batch = lines  # as a loader would, this frees the last batch
         if args.zero_grad == "before_forward":
             optimizer.zero_grad()
-        batch = lines  # as a data loader would, this lets go of the last batch first
         batch = {name: tensor.cuda() for name, tensor in batch.items()}
         output = model(**batch)
         if args.zero_grad == "before_backward":
@@ -81,7 +82,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--shape", type=int, nargs="+", required=True, help="tokens, or C H W")
     parser.add_argument("--optimizer", default="AdamW", help="a class in torch.optim")
-    parser.add_argument("--zero-grad", choices=places, default="before_backward")
+    parser.add_argument("--zero-grad", choices=places, default="before_forward")
     parser.add_argument("--num-classes", type=int, default=1000)
     args = parser.parse_args()
 
