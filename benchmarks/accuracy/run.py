@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import check
@@ -57,12 +58,14 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+@cache
+def can_import(module: str, python: str) -> bool:
+    return not subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode
+
+
 def can_run(row: rows.Row, python: str) -> bool:
     module = row.options.get("needs")
-    if (
-        module
-        and subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode
-    ):
+    if module and not can_import(module, python):
         print(f"{row.id} is left out: {row.model} needs {module}", file=sys.stderr)
         return False
     return True

@@ -14,7 +14,8 @@ WILLFIT = "willfit"
 TARGETS = {
     ("fitcheck", "max_allocated"): (0.001, 0.001),
     ("preflight", "max_allocated"): (0.002, 0.01),
-    ("xmem-cnn", "nvml_delta"): (0.025, math.inf),
+    ("xmem-held-out-cnn", "nvml_delta"): (0.025, math.inf),
+    ("litgpt", "max_allocated"): (0.01, 0.02),
 }
 
 Result = tuple[Row, Outcome]
