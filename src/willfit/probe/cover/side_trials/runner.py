@@ -20,6 +20,7 @@ from ..dataflow.names import function_of, is_generator
 from ..dataflow.syntax import Statement
 from ..dataflow.terms import reaches
 from ..job import JobState
+from ..loops.loop import Loop
 from ..thresholds import HARMFULLY, HOPELESS_BYTES
 from ..trace.frame_tracer import FrameTracer
 from ..unseen_sizes import UnseenSizes
@@ -46,6 +47,7 @@ class SideTrials:
         self._met: list[Statement] = []
         self._iterations = self._rounds = self._novelties = self._datasets_in_doubt = 0
         self._depth = 0
+        self._outermost: list[Loop] = []  # the loop that it began in, if there is one
         self._turns: Counter[Hashable] = Counter()
         self.highest_sure = 0  # the peak of those that count whatever else is run
         self._leaps: list[float] = []
@@ -65,7 +67,7 @@ class SideTrials:
             job.scout.give_up()
             self._trial, self._branch, self._side = trial, branch, side
             self._met, self._iterations, self._rounds = [], 0, 0
-            self._depth += 1
+            self._depth, self._outermost = self._depth + 1, job.loops.running[:1]
             self._turns.clear()
             self._inside = (
                 {each for s in branch.missed for each in whole_of(s)} if branch else set()
@@ -118,7 +120,8 @@ class SideTrials:
         """A side that doubles a length, say, must be taken until that changes nothing."""
         all_facts = map(self._job.dataflow.facts_of.get, self._met)
         builds_up = any(each and each.is_carried for each in all_facts)
-        return builds_up and self._job.loops.novelties > self._novelties
+        may_return = not self._outermost or self._outermost == self._job.loops.running[:1]
+        return builds_up and may_return and self._job.loops.novelties > self._novelties
 
     def _is_in_side(self) -> bool:
         frames = (tracing.listener_of(frame, FrameTracer) for frame in script_frames())
