@@ -416,3 +416,15 @@ def test_a_step_that_wakes_the_scout_late_keeps_no_more_than_a_real_one(check):
     scouted, full = check(source), check(source, no_skip=True)
     assert scouted.coverage.steps_scouted > 5
     assert scouted.peak.allocated_bytes == pytest.approx(full.peak.allocated_bytes, rel=0.05)
+
+
+def test_an_endless_job_is_asked_what_any_other_is_at_its_end(check, impatient):
+    source = f"""{TRAIN}
+        import threading
+        late = threading.Timer(600, lambda: torch.empty(20 << 30, dtype=torch.uint8, device="cuda"))
+        late.start()
+        while True:
+            train()
+    """
+    result = check(source, timeout=100)
+    assert (result.verdict, "endless" in kinds(result.assumptions)) == ("does-not-fit", True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import sys
@@ -23,6 +24,7 @@ class Session:
         self.on_eager_work: Callable[[], None] = lambda: None
         self.on_first_step_ended: Callable[[], None] = lambda: None
         self.on_leaving: Callable[[], None] = lambda: None
+        self._last_reports: list[Callable[[], None]] = []
         # PyDLL keeps the GIL, so no other thread runs between a decision and its line.
         self.library = ctypes.PyDLL(os.path.join(run_directory, "libcuda.so.1"))
 
@@ -35,6 +37,17 @@ class Session:
 
     def held_back(self, kind: HeldBackKind, subject: str) -> None:
         self.write(KeptFromHappening(kind, subject))
+
+    def report_at_end(self, report: Callable[[], None]) -> None:
+        """For gaps that are known only then."""
+        atexit.register(report)
+        self._last_reports.append(report)
+
+    def end_as_whole(self) -> NoReturn:
+        """Like `leave`, for a job that will count as having run to its end."""
+        for report in reversed(self._last_reports):
+            report()
+        self.leave(0)
 
     def leave(self, code: int) -> NoReturn:
         """End the process at once, so that no handler saves a half-trained model."""

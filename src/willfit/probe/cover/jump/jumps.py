@@ -163,9 +163,9 @@ class Jumps:
         """Its user would stop it. It is followed far enough for all that a jump looks out for."""
         left = _ENDLESS - loop.progress.into_run
         if left <= 0 and loop.has_jumped:
-            self._report()
+            self._job.scout.wake()
             self._job.gaps.note("endless", loop.statement.where)
-            self._session.leave(0)
+            self._session.end_as_whole()
         return max(left, 1)
 
     def _paced(self, loop: Loop, count: int, used: list[SourceUse]) -> int:

@@ -5,7 +5,6 @@ Compiled lines are not followed, so nothing predicts when it would turn out in a
 
 from __future__ import annotations
 
-import atexit
 from typing import Any
 
 import torch
@@ -48,7 +47,7 @@ def watch_compiled_branches(session: Session, steps: Steps, imports: ImportWatch
 
     def attach(tensor: Any) -> None:
         wrap(tensor.SymNodeVariable, "evaluate_expr", decide)
-        atexit.register(report)
+        session.report_at_end(report)
 
     imports.watch("torch._dynamo.variables.tensor", attach)
     imports.watch(

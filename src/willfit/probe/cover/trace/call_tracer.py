@@ -5,7 +5,6 @@ Nothing is rewritten, so tracebacks, bytecode caches and what torch.compile sees
 
 from __future__ import annotations
 
-import atexit
 import inspect
 import os
 import sys
@@ -102,7 +101,8 @@ class CallTracer:
             self._follow(frame, is_running=True)
         tracing.begin()
         os.register_at_fork(after_in_child=self._stop_in_child)
-        atexit.register(self._finish)  # Python goes on tracing while it takes its modules apart
+        # Python goes on tracing while it takes its modules apart.
+        job.session.report_at_end(self._finish)
 
     def _stop_in_child(self) -> None:
         """A loader's worker never returns from the frames that are followed."""
@@ -113,7 +113,8 @@ class CallTracer:
     def _finish(self) -> None:
         parts = self._parts
         if not parts.has_stopped:
-            parts.guarded(parts.background.wake_sleepers, sys._getframe(), 0)
+            step = max((loop.fingerprints.highest for loop in self._job.loops.running), default=0)
+            parts.guarded(parts.background.wake_sleepers, sys._getframe(), step)
             parts.guarded(parts.report)
         parts.stop()
 

@@ -5,7 +5,6 @@ XLA plans for both branches, so this matters only where TensorFlow runs the grap
 
 from __future__ import annotations
 
-import atexit
 from typing import Any, NamedTuple
 
 from ....protocol.kinds import NoteKind
@@ -31,7 +30,7 @@ class Branches:
         self._recorder = recorder
         self._by_switch: dict[tuple[int, str], _Decision | None] = {}
         self._by_test: dict[tuple[int, str], _Decision | None] = {}
-        atexit.register(self._report)
+        recorder.session.report_at_end(self._report)
 
     def decided(self, switch: str, test: Value) -> None:
         call = self._recorder.call
