@@ -10,6 +10,7 @@ USES = {
     "print(f'{now - self.began:.1f} s', count > 3)": True,
     "if now - self.began > self.interval: run()": False,
     "self.last = now; due = self.last >= limit": False,
+    "self.timer.run_if_due(at=now)": False,
     "hours = int(now - self.began) // 3600": False,
     "return max(0, now - self.began)": False,
     "late = (now - self.began).total_seconds() > 60": False,

@@ -10,12 +10,13 @@ from ...runtime.flow import syntax_of
 from .paths import name_called
 
 _PASS_IT_ON = ("int", "float", "round", "abs", "min", "max", "total_seconds", "timestamp")
+_WRITE_IT_DOWN = "append ctime debug format fromtimestamp gmtime info localtime print str strftime"
 _RECORDS = (ast.Dict, ast.JoinedStr)
 
 
 @lru_cache(maxsize=None)
 def only_stamps(file: str, lines: frozenset[int]) -> bool:
-    """The time that these lines read is never tested, divided into periods or returned."""
+    """The time that these lines read is never tested, divided into periods or handed on."""
     nodes = list(ast.walk(syntax_of(file)))
     reads = {each for each in nodes if _is_read(each, lines)}
     names: set[str] = set()
@@ -65,4 +66,7 @@ def _acted_on(node: Any) -> list[Any]:
     is_order = isinstance(node, ast.Compare) and not isinstance(node.ops[0], (ast.Is, ast.IsNot))
     if is_period or is_order:
         return [node]
+    if isinstance(node, ast.Call):  # what any other function does with it is not known
+        is_known = name_called(node) in (*_PASS_IT_ON, *_WRITE_IT_DOWN.split())
+        return [] if is_known else [*node.args, *(each.value for each in node.keywords)]
     return [node.value] if isinstance(node, ast.Return) else []
