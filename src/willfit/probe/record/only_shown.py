@@ -11,7 +11,7 @@ import sys
 from functools import lru_cache
 from types import FrameType
 
-from ..runtime.flow import spans, syntax_of
+from ..runtime.flow import name_of, spans, syntax_of
 from ..runtime.session import Session
 
 _DROPPED, _RETURNED, _USED = range(3)  # of several fates, the last counts
@@ -53,7 +53,7 @@ def _fate(file: str, line: int, name: str, is_main: bool) -> int:
     sources = [
         node
         for node in ast.walk(scope)
-        if isinstance(node, (ast.Name, ast.Attribute)) and _name_of(node) == name
+        if isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) == name
     ]
     fates = [flow.of(flow.call_of(node)) for node in sources if spans(flow.call_of(node), line)]
     return max(fates, default=_USED)
@@ -66,10 +66,6 @@ def _scope_at(outer: ast.AST, line: int) -> ast.AST | None:
             if found or isinstance(node, _SCOPES):
                 return found or node
     return None
-
-
-def _name_of(node: ast.AST) -> str:
-    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 class _Flow:
@@ -113,7 +109,7 @@ class _Flow:
         return _USED
 
     def _of_argument(self, call: ast.Call) -> int:
-        name = _name_of(call.func)
+        name = name_of(call.func)
         if name in (_CONVERTING if isinstance(call.func, ast.Name) else _TEXT_METHODS):
             return self.of(call)
         is_statement = isinstance(self._parents[call], ast.Expr)
@@ -143,7 +139,7 @@ class _Flow:
         node = self._scope_of(node)
         if node is not self._scope or not isinstance(node, ast.FunctionDef):
             return False
-        return all(_name_of(it) in ("staticmethod", "classmethod") for it in node.decorator_list)
+        return all(name_of(it) in ("staticmethod", "classmethod") for it in node.decorator_list)
 
 
 def _is_part_of(parent: ast.AST, node: ast.AST) -> bool:

@@ -220,6 +220,11 @@ def _dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else "()"
 
 
+def name_of(node: object) -> str:
+    """Of a variable, or of an attribute without its owner. Empty for anything else."""
+    return str(getattr(node, "id", getattr(node, "attr", "")))
+
+
 def spans(node: ast.stmt | ast.expr, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 

@@ -6,6 +6,7 @@ import ast
 from types import CodeType, FrameType
 from typing import Any, Iterator
 
+from ...runtime.flow import name_of
 from ...runtime.frames import variables_of
 from .facts import CallTerms, StatementFacts
 from .graph import Dataflow
@@ -97,7 +98,7 @@ def _is_mapped(code: CodeType, caller: StatementFacts) -> bool:
     nodes = (node for top in caller.statement.expressions for node in ast.walk(top))
     maps = [node for node in nodes if isinstance(node, ast.Call) and name_called(node) == "map"]
     functions = (each.args[0] for each in maps if len(each.args) == 2)
-    return code.co_name in (getattr(each, "id", getattr(each, "attr", "")) for each in functions)
+    return code.co_name in map(name_of, functions)
 
 
 def _is_flag_or_table(value: Any) -> bool:

@@ -67,15 +67,16 @@ def package(origin: str) -> str:
 
 
 def is_model(value: Any) -> bool:
-    bases = type(value).__mro__
-    return any(base.__name__ == "Module" and base.__module__.startswith("torch.") for base in bases)
+    return _is_torchs(value, "Module")
 
 
 def is_dataset(value: Any) -> bool:
-    bases = type(value).__mro__ * hasattr(type(value), "__len__")
-    return any(
-        base.__name__ == "Dataset" and base.__module__.startswith("torch.") for base in bases
-    )
+    return hasattr(type(value), "__len__") and _is_torchs(value, "Dataset")
+
+
+def _is_torchs(value: Any, kind: str) -> bool:
+    bases = type(value).__mro__
+    return any(base.__name__ == kind and base.__module__.startswith("torch.") for base in bases)
 
 
 def is_array(value: Any) -> bool:

@@ -6,7 +6,7 @@ import ast
 from functools import lru_cache
 from typing import Any, Iterator
 
-from ...runtime.flow import syntax_of
+from ...runtime.flow import name_of, syntax_of
 from .paths import name_called
 
 _PASS_IT_ON = ("int", "float", "round", "abs", "min", "max", "total_seconds", "timestamp")
@@ -22,7 +22,7 @@ def only_stamps(file: str, lines: frozenset[int]) -> bool:
     names: set[str] = set()
 
     def is_time(node: Any) -> bool:
-        return any(each in reads or _name_of(each) in names for each in _operands(node))
+        return any(each in reads or name_of(each) in names for each in _operands(node))
 
     count = -1
     while count < len(names):
@@ -30,7 +30,7 @@ def only_stamps(file: str, lines: frozenset[int]) -> bool:
         for node in nodes:
             if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and is_time(node.value):
                 targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
-                names.update(_name_of(each) for top in targets for each in _operands(top))
+                names.update(name_of(each) for top in targets for each in _operands(top))
                 names.discard("")
     return bool(reads) and not any(is_time(part) for node in nodes for part in _acted_on(node))
 
@@ -38,11 +38,6 @@ def only_stamps(file: str, lines: frozenset[int]) -> bool:
 def _is_read(node: Any, lines: frozenset[int]) -> bool:
     is_call = isinstance(node, ast.Call) and node.lineno in lines
     return is_call and (not node.args or name_called(node) == "now")
-
-
-def _name_of(node: Any) -> str:
-    """Attributes go by name alone."""
-    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 def _operands(node: Any) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ...runtime.flow import name_of
 from . import callees
 from .callees import CONTAINERS, is_array
 from .calls import CallReader
@@ -169,7 +170,7 @@ class Expressions:
         for part, value in zip([node.left, *node.comparators], values):
             is_never = isinstance(value, float) and value in (0, math.inf)
             is_chance = "rand" in name_called(node.left) + name_called(node.comparators[0])
-            is_limit = getattr(part, "attr", getattr(part, "id", "")) != "inf"
+            is_limit = name_of(part) != "inf"
             if is_never and (is_chance or (is_limit and value)) and len(values) == 2:
                 self._switch(term, self.term(part), part)  # a chance of 0, or no limit at all
         return term

@@ -7,6 +7,8 @@ from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from ...runtime.flow import name_of
+
 MISSING: Any = object()
 LENGTH = "len", ""
 RESULT = "<results>"  # the root of a path that stands for a call
@@ -54,8 +56,7 @@ def _is_plain_get(node: ast.Call) -> bool:
 
 
 def name_called(node: ast.AST) -> str:
-    function = getattr(node, "func", None)
-    return str(getattr(function, "id", getattr(function, "attr", "")))
+    return name_of(getattr(node, "func", None))
 
 
 def index_of(node: ast.Subscript) -> Any:

@@ -33,8 +33,8 @@ def watch_compiled_branches(session: Session, steps: Steps, imports: ImportWatch
         """Then the code is compiled again for each value, and a jump may pass over some."""
         line = _own_line(guard.user_stack)
         takes_name = "name" in builder.get.__code__.co_varnames[:2]  # as older releases do
-        value = builder.get(guard.name if takes_name else guard)
-        if line and type(value) in (int, float):
+        value: Any = builder.get(guard.name if takes_name else guard) if line else None
+        if type(value) in (int, float):
             values = constants.setdefault((line, guard.name), {})
             # Blocks that are compiled one by one may each have their own, from the first step.
             if values.setdefault(value, steps.number) > min(values.values()):
